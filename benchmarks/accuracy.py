@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gmnn_scale import api
+from gmnn_scale import jobs
 from gmnn_scale.datasets import is_name, open_source
 from gmnn_scale.process import configure_before_torch
 from gmnn_scale.settings import Settings, merge, read_yaml
@@ -32,7 +32,7 @@ def fit(settings: Settings) -> tuple[dict[str, Any], Settings, int]:
     """A run's summary, its resolved settings, and the steps that its q took."""
     logging.getLogger("gmnn_scale").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
-        summary = api.fit(settings | {"run_dir": folder}).summary
+        summary = jobs.run(settings | {"run_dir": folder}).summary
         q_steps = step = 0
         for record in map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines()):
             q_steps += 0 if record["phase"] == "m_step" else record["step"] - step

@@ -24,7 +24,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.nn import SAGEConv
 
-from gmnn_scale import api
+from gmnn_scale import jobs
 from gmnn_scale.config import Config
 from gmnn_scale.datasets import open_source
 from gmnn_scale.graph.block import Block
@@ -63,7 +63,7 @@ def as_hop(block: Block) -> Hop:
 def epoch_seconds(settings: dict[str, Any], num_train: int) -> list[float]:
     """Of each epoch but the first, which compiles and allocates."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = api.fit(settings | {"run_dir": f"{scratch}/run"}).run_dir
+        folder = jobs.run(settings | {"run_dir": f"{scratch}/run"}).run_dir
         records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     return [num_train / record["seeds_per_second"] for record in records][1:]
 

@@ -20,7 +20,7 @@ from typing import Any
 
 import psutil
 
-from gmnn_scale import api
+from gmnn_scale import jobs
 from gmnn_scale.preparation import prepare
 from gmnn_scale.process import collector_paused, configure_before_torch
 from gmnn_scale.settings import merge, parse_flags, read_yaml
@@ -63,7 +63,7 @@ def main() -> None:
     count_calls(Tracker, "finished", "W&B: end")
 
     with tempfile.TemporaryDirectory() as folder:
-        api.fit(settings | {"run_dir": folder})
+        jobs.run(settings | {"run_dir": folder})
         size = Path(folder, report.REPORT).stat().st_size
         helpers = (child for child in psutil.Process().children() if "wandb" in child.name())
         costs["W&B: its helper's CPU"] = sum(sum(one.cpu_times()[:2]) for one in helpers)

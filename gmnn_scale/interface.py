@@ -18,7 +18,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gmnn_scale import api, preparation
+from gmnn_scale import jobs, preparation
 from gmnn_scale.datasets.tables.options import TableOptions
 from gmnn_scale.errors import UserError
 from gmnn_scale.graph.store import Graph
@@ -110,7 +110,7 @@ def fit(
     """
     with _speaking(quiet), tuned_environment():
         settings = _settings(data, nodes, config, options, quiet)
-        run = api.fit(settings, show_bar=not quiet)
+        run = jobs.run(settings, show_bar=not quiet)
     scores = (run.summary[name] for name in ("metric", "valid", "test"))
     return Result(run.run_dir.absolute(), run.summary, *scores)
 
@@ -176,7 +176,7 @@ def modules(
 ) -> tuple["QModule", "PModule"]:
     """An untrained q and p, for a Lightning Trainer of your own. The arguments are `fit`'s."""
     with _speaking(quiet):
-        return api.modules(_settings(data, nodes, config, options, quiet))
+        return jobs.modules(_settings(data, nodes, config, options, quiet))
 
 
 def _settings(

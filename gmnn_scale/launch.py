@@ -28,7 +28,7 @@ def outcome_file(folder: Path, rank: int) -> Path:
 
 
 def launch(arguments: dict[str, Any], count: int) -> Any:
-    """Call `gmnn_scale.api.fit` in ``count`` processes, and return rank 0's result."""
+    """Call `gmnn_scale.jobs.run` in ``count`` processes, and return rank 0's result."""
     job = {"arguments": arguments, "log_level": logging.getLogger(__package__).getEffectiveLevel()}
     with tempfile.TemporaryDirectory(prefix="gmnn-ranks-") as name:
         folder = Path(name)

@@ -33,9 +33,9 @@ def main(folder: Path, rank: int) -> int:
 
 def _outcome(arguments: dict[str, Any]) -> dict[str, Any]:
     try:
-        from gmnn_scale import api
+        from gmnn_scale import jobs
 
-        result = api.fit(**arguments)
+        result = jobs.run(**arguments)
         return {"result": [str(result.run_dir), result.summary]}
     except UserError as error:
         return {"mistake": str(error)}

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 
-from gmnn_scale import api
+from gmnn_scale import jobs
 from gmnn_scale.config import NetworkConfig
 from gmnn_scale.nn.network import Network
 
@@ -65,7 +65,7 @@ class Run:
     """A quick run, and what it wrote."""
 
     def __init__(self, folder, settings=None, base=QUICK):
-        self._load(api.fit(base | (settings or {}) | {"run_dir": folder}).run_dir)
+        self._load(jobs.run(base | (settings or {}) | {"run_dir": folder}).run_dir)
 
     @classmethod
     def read(cls, folder):

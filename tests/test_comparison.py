@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
-from gmnn_scale import api
+from gmnn_scale import jobs
 from gmnn_scale.baselines import limits
 from gmnn_scale.baselines.methods import OPTIONAL, TITLES
 from gmnn_scale.cli.compare import run
@@ -53,7 +53,7 @@ def test_the_gmnn_row_is_what_fit_gives(finished, tmp_path):
     summary = json.loads((finished.run_dir / "comparison.json").read_text())
     assert summary == finished.summary
     assert list(summary["methods"]) == [name for name in TITLES if name not in OPTIONAL]
-    alone = api.fit(BRIEF | {"seed": 1, "run_dir": tmp_path, "report": False}).summary
+    alone = jobs.run(BRIEF | {"seed": 1, "run_dir": tmp_path, "report": False}).summary
     assert scores(summary)[GMNN][1] == (alone["valid"], alone["test"])
     tests = [test for _, test in scores(summary)[GMNN]]
     assert summary["methods"][GMNN]["mean"] == pytest.approx(np.mean(tests))
@@ -126,7 +126,7 @@ def test_recipes_race_once(tmp_path, monkeypatch):
     chosen = {key: BRIEF[key] for key in BRIEF if key.endswith(("source", "steps"))}
     chosen |= {"em.rounds": 1, "run_dir": tmp_path}
     first = compare(chosen, seeds=1).summary
-    monkeypatch.delattr(api, "resolve")
+    monkeypatch.delattr(jobs, "resolve")
     assert compare(chosen, seeds=1).summary == first
 
 

@@ -41,10 +41,10 @@ def run(arguments: list[str]) -> None:
     files, flags = parse_flags(others, program)
     settings = merge(*map(read_yaml, files), flags)
 
-    from gmnn_scale import api, comparison
+    from gmnn_scale import comparison, jobs
 
     if settings.get("dry_run"):
-        print(f"Each seed takes five or more runs, none larger than this.\n{api.plan(settings)}")
+        print(f"Each seed takes five or more runs, none larger than this.\n{jobs.plan(settings)}")
         return
     result = comparison.compare(settings, options.seeds, options.add, show_bar=True)
     if result is not None:

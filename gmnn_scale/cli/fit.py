@@ -9,10 +9,10 @@ def run(arguments: list[str]) -> None:
     files, flags = parse_flags(arguments, f"{PROGRAM} fit")
     settings = merge(*map(read_yaml, files), flags)
 
-    from gmnn_scale import api, interface
+    from gmnn_scale import interface, jobs
 
     if settings.get("dry_run"):
-        print(api.plan(settings))
+        print(jobs.plan(settings))
         return
     result = interface.fit(config=settings)
     if is_first_rank():

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gmnn_scale import api, preparation, resuming, stopping
+from gmnn_scale import jobs, preparation, resuming, stopping
 from gmnn_scale.baselines.limits import require_small
 from gmnn_scale.baselines.methods import OPTIONAL, own_gmnn
 from gmnn_scale.comparison.folder import PAGE, RESULTS, save_config, saved_config, write_json
@@ -22,15 +22,15 @@ _NOT_GMNN = {"em.rounds": 0, "em.teacher": "q", "data.ignore_edges": True}
 
 def compare(
     settings: Mapping[str, Any], seeds: int = 5, add: Sequence[str] = (), *, show_bar: bool = False
-) -> api.Result | None:
-    """Score every method on the graph of ``settings``, which are those of `api.fit`.
+) -> jobs.Outcome | None:
+    """Score every method on the graph of ``settings``, which are those of `jobs.run`.
 
     The summary is that of comparison.json. Under srun or torchrun, only rank 0 gets a result.
     """
-    chosen, placement = api.placed(settings)
+    chosen, placement = jobs.placed(settings)
     _check(chosen, seeds, add)
     added = [name for name in OPTIONAL if name in add or "all" in add]
-    candidates, survey = api.options_for(chosen, placement)
+    candidates, survey = jobs.options_for(chosen, placement)
     graph, options = survey.graph, [candidate.config for candidate in candidates]
     assert graph is not None
     require_small(graph, added)
@@ -51,7 +51,7 @@ def compare(
                 claim = RunFolder.claimed(options[0], digest)
                 folder = ranks.first(lambda: held.enter_context(claim)).path
                 saved = ranks.first(lambda: saved_config(folder, options, known_as))
-            config = saved or api.resolve(chosen)
+            config = saved or jobs.resolve(chosen)
             ranks.first(lambda: save_config(folder, config, known_as))
             numbers = range(config.seed, config.seed + seeds)
             rows = trained_rows(folder, config, numbers, added, graph, ranks, show_bar)
@@ -59,7 +59,7 @@ def compare(
             return None
         with borrowed(config.trainer, Placement()):
             rows |= tuned_rows(folder, config, numbers, added, graph)
-        return api.Result(folder, _publish(folder, config, numbers, rows))
+        return jobs.Outcome(folder, _publish(folder, config, numbers, rows))
 
 
 def _check(chosen: Settings, seeds: int, add: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from gmnn_scale import api, prediction
+from gmnn_scale import jobs, prediction
 from gmnn_scale.applicable import applicable
 from gmnn_scale.baselines import methods, propagation, relational
 from gmnn_scale.baselines.limits import propagation_bytes
@@ -55,7 +55,7 @@ def trained_rows(
         )
         path = run_path(folder, name, seed)
         own = {"seed": seed, "run_dir": path, "wandb.name": f"{name}-seed-{seed}"}
-        summary = api.fit(merge(shared, settings, own), show_bar=show_bar).summary
+        summary = jobs.run(merge(shared, settings, own), show_bar=show_bar).summary
         steps = ranks.first(lambda: _q_steps(path))
         scores = {key: summary[key] for key in ("valid", "test", "selected", "seconds")}
         rows[name].append(scores | {"q_steps": steps})

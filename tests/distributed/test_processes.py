@@ -140,10 +140,10 @@ def test_threads_keep_to_the_cpus_that_the_process_may_use(tmp_path):
 import os
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import numba, torch
-from gmnn_scale import api
+from gmnn_scale import jobs
 from gmnn_scale.reporting.console import ProgressReport
 ProgressReport.phase_ended = lambda *_: print(torch.get_num_threads(), numba.get_num_threads())
-api.fit({QUICK | {"run_dir": str(tmp_path), "em.rounds": 0}!r})
+jobs.run({QUICK | {"run_dir": str(tmp_path), "em.rounds": 0}!r})
 """
     environment = os.environ | {"OMP_NUM_THREADS": "8", "NUMBA_NUM_THREADS": "8"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"1 1\n"

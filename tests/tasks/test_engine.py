@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gmnn_scale
-from gmnn_scale import api
+from gmnn_scale import jobs
 from gmnn_scale.cli import main
 from gmnn_scale.errors import Stopped, UserError
 from gmnn_scale.settings import read_yaml
@@ -113,7 +113,7 @@ def test_the_table_the_report_and_wandb_show_the_result(task, settings_of, tmp_p
 )
 def test_options_that_make_no_sense_are_refused_before_the_source_is_read(task, setting, reason):
     with pytest.raises(UserError, match=reason):
-        api.fit({"task": task, "data.source": "absent"} | setting)
+        jobs.run({"task": task, "data.source": "absent"} | setting)
 
 
 def test_a_source_command_or_folder_of_another_task_is_refused(settings_of, finished, capsys):
@@ -133,7 +133,7 @@ def test_a_source_command_or_folder_of_another_task_is_refused(settings_of, fini
 @both
 def test_a_dry_run_plans_no_em(task, settings_of):
     source = "generated:products" if task == "link" else settings_of[task]["data.source"]
-    plan = api.plan({"task": task, "data.source": source})
+    plan = jobs.plan({"task": task, "data.source": source})
     assert "private memory" in plan
     assert "E-step" not in plan
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import gmnn_scale
-from gmnn_scale import api, runs, stopping
+from gmnn_scale import jobs, runs, stopping
 from gmnn_scale.errors import Stopped, UserError
 from gmnn_scale.training.modules import NodeModule
 from tests.support import QUICK, Run, planted, write_npz
@@ -31,7 +31,7 @@ def stop(settings, count=40):
     with pytest.MonkeyPatch.context() as patch:
         signal_after(patch, count)
         with pytest.raises(Stopped, match="run the same command again"):
-            api.fit(QUICK | settings)
+            jobs.run(QUICK | settings)
 
 
 @pytest.mark.parametrize(
@@ -107,8 +107,8 @@ def test_without_a_run_dir_the_same_command_resumes_and_then_starts_anew(tmp_pat
     (unfinished,) = Path("runs").iterdir()
     with monkeypatch.context() as patch:
         patch.setenv("SLURM_ARRAY_TASK_ID", "1")
-        other_task = api.fit(QUICK).run_dir
-    other_seed, resumed, repeated = (api.fit(QUICK | {"seed": seed}).run_dir for seed in (1, 0, 0))
+        other_task = jobs.run(QUICK).run_dir
+    other_seed, resumed, repeated = (jobs.run(QUICK | {"seed": seed}).run_dir for seed in (1, 0, 0))
     assert resumed == unfinished
     assert len({other_task, other_seed, resumed, repeated}) == 4
 
@@ -126,7 +126,7 @@ def test_only_resources_may_change(tmp_path):
         ({"data.source": other}, r"graph's edges was \d+ and is now \d+"),
     ]:
         with pytest.raises(UserError, match=difference):
-            api.fit(QUICK | settings | change)
+            jobs.run(QUICK | settings | change)
     assert {path: path.read_bytes() for path in settings["run_dir"].iterdir()} == before
 
     moved = {"data.source": Path(source).rename(tmp_path / "moved.npz"), "trainer.threads": 1}

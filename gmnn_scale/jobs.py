@@ -33,13 +33,13 @@ _TUNED = "q.", "p.", "pretrain.", "m_step.", "e_step."
 
 
 @dataclasses.dataclass(frozen=True)
-class Result:
+class Outcome:
     run_dir: Path
     summary: dict[str, Any]  # as in summary.json
 
 
-def fit(settings: Mapping[str, Any], *, show_bar: bool = False) -> Result:
-    """Train a GMNN and write its run folder. ``settings`` has the keys of a config file."""
+def run(settings: Mapping[str, Any], *, show_bar: bool = False) -> Outcome:
+    """Train a model and write its run folder. ``settings`` has the keys of a config file."""
     clock = Clock()
     with stopping.when_ready():
         chosen, placement = placed(settings)
@@ -47,17 +47,17 @@ def fit(settings: Mapping[str, Any], *, show_bar: bool = False) -> Result:
         if placement.must_launch:
             arguments = {"settings": chosen, "show_bar": show_bar}
             run_dir, summary = launch(arguments, placement.devices)
-            return Result(Path(run_dir), summary)
+            return Outcome(Path(run_dir), summary)
         with collector_paused():
             from gmnn_scale import runs
-        result = Result(*runs.train(options, survey, placement, clock, show_bar))
+        result = Outcome(*runs.train(options, survey, placement, clock, show_bar))
     if survey.store_bytes > _WORTH_COLLECTING:
         gc.collect()  # Lightning's cycles hold the run's tables, which would pile up in a loop
     return result
 
 
 def resolve(settings: Mapping[str, Any]) -> Config:
-    """The config that `fit` would train with, once its recipes have raced."""
+    """The config that `run` would train with, once its recipes have raced."""
     with stopping.when_ready():
         chosen, placement = placed(settings)
         options, survey = options_for(chosen, placement)
@@ -67,7 +67,7 @@ def resolve(settings: Mapping[str, Any]) -> Config:
 
 
 def plan(settings: Mapping[str, Any]) -> str:
-    """What `fit` would do with ``settings``, and the memory and disk that it would need."""
+    """What `run` would do with ``settings``, and the memory and disk that it would need."""
     chosen, config = _checked(settings)
     data = config.data
     survey = survey_source(data.source, split=_node_split(config), **_source_options(data))
