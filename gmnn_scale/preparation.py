@@ -23,26 +23,9 @@ log = logging.getLogger(__name__)
 _READING_OPTIONS = ("id_column", "graph_column", "unlabelled", "missing_values")
 
 
-def prepare(
-    source: str,
-    *,
-    root: Path | None = None,
-    out: Path | None = None,
-    cache: Path | None = None,
-    directed: bool = False,
-    feature_bits: int = 32,
-    trained: dict | None = None,
-) -> Graph:
-    """Build a source's store, in ``out`` or else in the cache folder."""
-    graph = open_source(
-        source,
-        root=root,
-        out=out,
-        cache=cache,
-        directed=directed,
-        feature_bits=feature_bits,
-        trained=trained,
-    )
+def prepare(source: str, **options: Any) -> Graph:
+    """`open_source`, with a line about the graph in the log."""
+    graph = open_source(source, **options)
     log.info("%s: %s", source, sizes(graph))
     return graph
 

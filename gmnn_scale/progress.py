@@ -19,13 +19,24 @@ def time_left(started: float, done: int, left: int) -> datetime.timedelta:
     return datetime.timedelta(seconds=round((time.monotonic() - started) / done * left))
 
 
+class Progress:
+    """A line in the log now and then, for work that goes from ``start`` to ``total``."""
+
+    def __init__(self, title: str, total: int, start: int = 0) -> None:
+        self._title, self._total, self._start = title, total, start
+        self._started = self._last_line = time.monotonic()
+
+    def reach(self, done: int) -> None:
+        if done > self._start and time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line, total = time.monotonic(), max(self._total, done)
+            left = time_left(self._started, done - self._start, total - done)
+            log.info("%s: %d%%, %s left", self._title, 100 * done // total, left)
+
+
 def reported(parts: Sequence[T], title: str) -> Iterator[T]:
-    """The parts, with a line in the log now and then."""
-    started = last_line = time.monotonic()
+    progress = Progress(title, len(parts))
     for done, part in enumerate(parts):
-        if done and time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
-            last_line, left = time.monotonic(), time_left(started, done, len(parts) - done)
-            log.info("%s: %d%%, %s left", title, 100 * done // len(parts), left)
+        progress.reach(done)
         yield part
 
 

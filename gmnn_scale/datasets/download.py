@@ -9,7 +9,7 @@ from ssl import SSLError
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
-from gmnn_scale.datasets.progress import Progress
+from gmnn_scale.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Download:
                 self.discard()
                 self._version_file.write_text(_version(reply), encoding="utf-8")
             total = start + (reply.length or 0)
-            progress = Progress(f"Downloading {self.url}", total)
+            progress = Progress(f"Downloading {self.url}", total, start)
             with self.file.open("ab") as stream:
                 stream.truncate(start)
                 while block := reply.read(BLOCK_BYTES):

@@ -10,11 +10,11 @@ import numpy as np
 
 from gmnn_scale.datasets.npz_member import Member
 from gmnn_scale.datasets.ogb_catalogue import Dataset
-from gmnn_scale.datasets.progress import Progress
 from gmnn_scale.datasets.streams import BLOCK_BYTES, BLOCKS_AHEAD, csv_rows, damaged
 from gmnn_scale.datasets.survey import Outline
 from gmnn_scale.graph.raw import MAX_NODES, EdgeChunk, RawGraph, check_limit
 from gmnn_scale.graph.store import Split
+from gmnn_scale.progress import Progress
 
 PARSING_BLOCKS = 4  # a block of text is also held as whole lines, as a table and as a matrix
 

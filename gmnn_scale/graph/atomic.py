@@ -33,9 +33,9 @@ def draft_of(target: Path) -> Iterator[Path]:
 def publish(draft: Path, target: Path) -> None:
     """Flush the draft and give it its name. The rename fails if `target` holds anything."""
     for path in (*draft.rglob("*"), draft):
-        _flush(path)
+        flush(path)
     draft.rename(target)
-    _flush(target.parent)
+    flush(target.parent)
 
 
 def is_vacant(target: Path) -> bool:
@@ -49,7 +49,7 @@ def _remove_dead_drafts(parent: Path) -> None:
             shutil.rmtree(draft)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -21,6 +21,12 @@ from gmnn_scale.reporting.summary import metric_title, score_rows
 _MOST_POINTS = 500  # of the validation curve
 _MOST_CLASSES_LISTED, _MOST_CLASSES_CROSSED = 200, 20
 _TONES = {"pretrain": "pretrain", "m_step": "p", "e_step": "q"}
+_PREDICTORS = {
+    "pretrain": "q after pretraining",
+    "q": "q after the rounds",
+    "p": "p",
+    "blend": "the mean of q and p",
+}
 _PERCENT_AXIS = [0, 25, 50, 75, 100]
 
 
@@ -42,7 +48,8 @@ def write_report(run_dir: Path, config: Config, graph: Graph, summary: dict[str,
         epochs_below=sum(record["valid"] < floor for record in records),
         time=sorted(summary["time"].items(), key=lambda part: -part[1]),
         phases=_phase_costs(records),
-        **_of_rounds(by_round(records)) if has_em else {"rows": score_rows(summary)},
+        rows=score_rows(summary, _PREDICTORS),
+        **_of_rounds(by_round(records)) if has_em else {},
         **_of_classes(scorecard) if scorecard else {},
     )
 

@@ -18,6 +18,7 @@ import yaml
 from gmnn_scale.applicable import applicable
 from gmnn_scale.config import Config
 from gmnn_scale.errors import UserError
+from gmnn_scale.graph.atomic import flush
 
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
@@ -38,7 +39,7 @@ def written_atomically(path: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=_SCRATCH_PREFIX) as folder:
             scratch = Path(folder, path.name)
             yield scratch
-            _flush(scratch)
+            flush(scratch)
             scratch.replace(path)
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror or error}.") from error
@@ -89,7 +90,7 @@ class RunFolder:
         path = self.path / METRICS
         if not path.exists():
             return 0
-        _flush(path)
+        flush(path)
         return path.stat().st_size
 
     def read_summary(self) -> dict[str, Any] | None:
@@ -157,8 +158,3 @@ def _default_paths(source: str, digest: str) -> Iterator[Path]:
         name += f"-task{task}"
     yield Path("runs", name)
     yield from (Path("runs", f"{name}-{count}") for count in itertools.count(2))
-
-
-def _flush(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())

@@ -18,7 +18,9 @@ _METRICS = {
 }
 
 
-def score_rows(summary: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any], bool]]:
+def score_rows(
+    summary: Mapping[str, Any], predictors: Mapping[str, str]
+) -> list[tuple[str, Mapping[str, Any], bool]]:
     """Each one's title, its ``valid`` and ``test``, and whether it is the run's result."""
     if "scores" in summary:
         return [
@@ -32,7 +34,7 @@ def score_rows(summary: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any],
         return rows + totals if len(rows) > 1 else rows
     stages = dict(summary["stages"])
     stages.setdefault(summary["selected"], summary)
-    return [(_PREDICTORS[name], one, name == summary["selected"]) for name, one in stages.items()]
+    return [(predictors[name], one, name == summary["selected"]) for name, one in stages.items()]
 
 
 def metric_title(metric: str, summary: Mapping[str, Any]) -> str:
@@ -44,7 +46,7 @@ def print_summary(summary: Mapping[str, Any], run_dir: Path) -> None:
     title = "score" if "scores" in summary else summary["metric"]
     mark = "selected" if "stages" in summary else "chose the epoch" if "scores" in summary else ""
     table = Table(f"{title} (%)", "valid", "test", "", box=box.SIMPLE_HEAD)
-    for name, scores, is_result in score_rows(summary):
+    for name, scores, is_result in score_rows(summary, _PREDICTORS):
         values = (scores["valid"], scores["test"])
         cells = ("-" if value is None else f"{100 * value:.2f}" for value in values)
         table.add_row(name, *cells, mark if is_result else "")

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from benchmarks.ogb_files import write_ogb_files
-from gmnn_scale.datasets import is_name, npz_member, ogb_catalogue, open_source, progress, streams
+from gmnn_scale import progress
+from gmnn_scale.datasets import is_name, npz_member, ogb_catalogue, open_source, streams
 from gmnn_scale.datasets.ogb_catalogue import DATASETS
 from gmnn_scale.errors import UserError
 from tests.support import Run, edge_index
@@ -227,11 +228,11 @@ def test_arrays_that_disagree(write, load, changes, message):
 
 
 def test_a_long_read_shows_progress(write, load, monkeypatch, caplog):
-    monkeypatch.setattr(progress, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     write(ARXIV)
     with caplog.at_level("INFO", "gmnn_scale"):
         load(ARXIV)
-    assert "Reading 900 edges from edge.csv.gz: 100%" in caplog.messages
+    assert "Reading 900 edges from edge.csv.gz: 100%, 0:00:00 left" in caplog.messages
 
 
 PREPARE = """

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks.ogb_files import write_ogb_files
-from gmnn_scale import resources
-from gmnn_scale.datasets import open_source, progress
+from gmnn_scale import progress, resources
+from gmnn_scale.datasets import open_source
 from gmnn_scale.datasets.ogb_catalogue import DATASETS
 from gmnn_scale.errors import UserError
 
@@ -72,13 +72,13 @@ def test_a_download_happens_once_and_keeps_only_what_is_needed(tmp_path, server,
 
 
 def test_a_dropped_connection_is_resumed_as_long_as_it_gains(server, load, monkeypatch, caplog):
-    monkeypatch.setattr(progress, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     server.faults = [0.3, 503, 0.3, 0.3, 0.0, 0.3]
     with caplog.at_level("INFO", "gmnn_scale"):
         load()
     assert len(server.starts) == 7
     assert server.starts[-1] > 0.7 * len(server.body)
-    assert any(line.endswith("arxiv.zip: 100%") for line in caplog.messages)
+    assert any(line.endswith("arxiv.zip: 100%, 0:00:00 left") for line in caplog.messages)
 
 
 def test_the_next_run_resumes(server, root, load):
