@@ -78,6 +78,7 @@ class Tracker:
         self._config, self._run_dir = config, run_dir.absolute()
         self._logger: WandbLogger | None = None
         self._rows = self._rows_held = 0
+        self._environment = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         mode = self._config.wandb.mode
@@ -95,7 +96,8 @@ class Tracker:
         if self._logger and isinstance(error, Stopped):
             with self._surviving():
                 self._logger.experiment.mark_preempting()  # a sweep then queues the trial again
-        self._close(exit_code=int(kind is not None))
+        with self._environment:
+            self._close(exit_code=int(kind is not None))
 
     def epoch_ended(self, record: Record) -> None:
         if self._logger:
@@ -109,7 +111,9 @@ class Tracker:
         from gmnn_scale.reporting.scorecard import read_scorecard
 
         run = self._logger.experiment
-        with self._surviving(), _staging_in(self._run_dir / "wandb"):
+        # Tables wait here for their upload, and not in a home folder that may be read-only.
+        staging = os.environ.get("WANDB_DATA_DIR", str(self._run_dir / "wandb"))
+        with self._surviving(), _variable("WANDB_DATA_DIR", staging):
             scorecard = read_scorecard(self._run_dir, graph, self._config)
             self._append(final_row(self._run_dir, summary, scorecard))
             if self._config.wandb.log_model:
@@ -123,7 +127,7 @@ class Tracker:
         settings, folder = self._config.wandb, self._run_dir / "wandb"
         self._rows = 0
         if offline:
-            os.environ["WANDB_ERROR_REPORTING"] = "false"
+            self._environment.enter_context(_variable("WANDB_ERROR_REPORTING", "false"))
         with collector_paused():
             import wandb
             from pytorch_lightning.loggers import WandbLogger
@@ -208,13 +212,12 @@ def _run_id(folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def _staging_in(folder: Path) -> Iterator[None]:
-    """Tables wait here for their upload, and not in a home folder that may be read-only."""
-    if "WANDB_DATA_DIR" in os.environ:
-        yield
-        return
-    os.environ["WANDB_DATA_DIR"] = str(folder)
+def _variable(name: str, value: str) -> Iterator[None]:
+    """Set in the environment while the block lasts."""
+    before, os.environ[name] = os.environ.get(name), value
     try:
         yield
     finally:
-        del os.environ["WANDB_DATA_DIR"]
+        del os.environ[name]
+        if before is not None:
+            os.environ[name] = before

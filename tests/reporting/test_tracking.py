@@ -128,6 +128,15 @@ def test_offline_nothing_is_sent_or_surveyed(tmp_path, graph, server, monkeypatc
     assert not OfflineRun(tmp_path).all("stats")
 
 
+@pytest.mark.parametrize("value", [None, "true"])
+def test_the_callers_environment_comes_back(tmp_path, graph, monkeypatch, value):
+    if value:
+        monkeypatch.setenv("WANDB_ERROR_REPORTING", value)
+    attempt(tmp_path, graph)
+    assert os.environ.get("WANDB_ERROR_REPORTING") == value
+    assert "WANDB_DATA_DIR" not in os.environ
+
+
 def test_the_callers_own_run_is_left_alone(tmp_path, graph, server):
     import wandb
 
