@@ -142,7 +142,8 @@ def predict(
         probabilities: Add a column for each class.
         embeddings: Add q's last hidden layer. For links: give each node's z.
         quiet: Print nothing but warnings.
-        options: How new tables differ, such as ``id_column`` or ``drop_unknown``; ``features``.
+        options: How new tables differ, such as ``id_column`` or ``drop_unknown``; ``features``;
+            and ``root``, if the downloads have moved.
     """
     target = None if out is None else Path(out).expanduser()
     if target:
@@ -160,7 +161,10 @@ def predict(
         _check_request(task, [name for name in asked if asked[name]], top_k)
         graph = _graph_to_label(checkpoint, data, nodes, options, Path(scratch))
         if task == "graph" and not graph.num_graphs:
-            raise UserError("The model labels whole graphs, and that source is one graph of nodes.")
+            raise UserError(
+                "The model labels whole graphs, and that source is one graph of nodes. Give a "
+                "collection, such as a list of Data, even if it holds one graph."
+            )
         if isinstance(ids, str | os.PathLike):
             ids = preparation.read_ids(ids, "graph_id" if task == "graph" else None)
         if ids is not None:
@@ -212,14 +216,14 @@ def _graph_to_label(
 ) -> Graph:
     """A new graph is stored in ``scratch``, so that no copy of it stays behind."""
     trained, encoding = checkpoint.config.data, checkpoint.fitted["encoding"]
+    root = options.pop("root", None) or trained.root
     if _is_tables(data, nodes):
         return preparation.encode_tables(encoding, data, nodes, cache=scratch, **options)
     alike = {"directed": checkpoint.fitted["signature"]["directed"]}
-    alike["feature_bits"] = trained.feature_bits
+    alike |= {"feature_bits": trained.feature_bits, "root": root and Path(root)}
     if data is not None:
         if encoding and "tu" in encoding and not (options or _is_pyg(data)):
-            root = Path(trained.root) if trained.root else None
-            graph = preparation.prepare(_source(data), root=root, trained=encoding, **alike)
+            graph = preparation.prepare(_source(data), trained=encoding, **alike)
         else:
             graph = prepare(data, cache=scratch if _is_pyg(data) else None, **alike | options)
         if graph.encoding != encoding and not checkpoint.is_of(graph):
@@ -232,8 +236,7 @@ def _graph_to_label(
         raise UserError(f"--{for_tables[0]} describes new tables. Give --edges too, or remove it.")
     fix = "Give its new place as --source, or tables as --edges and --nodes."
     try:
-        places: dict[str, Any] = {"root": trained.root, "cache": trained.cache}
-        graph = prepare(trained.source, **places | alike | options)
+        graph = prepare(trained.source, cache=trained.cache, **alike)
     except UserError as error:
         raise UserError(f"The training graph cannot be opened. {error} {fix}") from error
     if not checkpoint.is_of(graph):

@@ -72,9 +72,10 @@ def _add_settings(parser: Parser, with_help: bool) -> None:
         for field in dataclasses.fields(group):
             if field.name not in _GROUPS:
                 flag = f"--{name}.{field.name}" if name else f"--{field.name}"
-                section.add_argument(
+                action = section.add_argument(
                     flag, type=field.type, default=field.default, help=helps.get(field.name)
                 )
+                action.option_strings = [flag]  # without the `--KEY+` that a list gets
 
 
 def _field_docs(group: type) -> dict[str, str]:

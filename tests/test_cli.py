@@ -38,15 +38,25 @@ def refusal(capsys, *arguments):
     return capsys.readouterr().err.partition("error: ")[2]
 
 
-def test_help_describes_every_setting_without_importing_torch():
+@pytest.mark.parametrize(
+    ("command", "phrase"),
+    [
+        ("fit", "--q.fanout FANOUT Neighbours sampled per node"),
+        ("prepare", "Such as %d/%m/%Y,"),
+        ("predict", "Such as %d/%m/%Y,"),
+        ("compare", "gcn, gat"),
+        ("dashboard", "contacts W&B"),
+    ],
+)
+def test_help_describes_the_options_without_importing_torch(command, phrase):
     result = subprocess.run(
-        [sys.executable, "-X", "importtime", *COMMAND[1:], "fit", "--help"],
+        [sys.executable, "-X", "importtime", *COMMAND[1:], command, "--help"],
         capture_output=True,
         text=True,
         check=True,
     )
-    assert "--q.fanout" in result.stdout
-    assert "Temperature of that" in result.stdout
+    assert phrase in " ".join(result.stdout.split())
+    assert "<" not in result.stdout  # as in the repr of a Python object
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "jsonargparse" in imported
     assert not imported & {"torch", "numpy", "numba"}

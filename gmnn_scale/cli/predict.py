@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gmnn_scale.cli import PROGRAM
-from gmnn_scale.cli.prepare import add_table_flags
+from gmnn_scale.cli.prepare import add_root_flag, add_table_flags
 from gmnn_scale.errors import UserError
 from gmnn_scale.settings import Parser
 
@@ -24,6 +24,7 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--run_dir", type=Path, required=True, help="The folder that fit wrote.")
     parser.add_argument("--out", type=Path, required=True, help="A new .parquet or .csv file.")
     parser.add_argument("--source", help="A new graph, or the training graph's new place.")
+    add_root_flag(parser)
     parser.add_argument("--ids", type=Path, help="A file of the nodes, or graphs. null: all.")
     parser.add_argument(
         "--pairs", nargs="+", metavar="FILE", help="Links: a table of pairs to score."

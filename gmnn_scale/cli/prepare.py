@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import fields
 from pathlib import Path
+from typing import Literal
 
 from gmnn_scale.cli import PROGRAM
 from gmnn_scale.datasets.tables.options import TableOptions
@@ -17,6 +18,13 @@ _TABLES = {
 _COMMON = ("out", "cache", "directed", "feature_bits")
 
 
+def add_root_flag(parser: Parser) -> None:
+    """With fit's spelling too, which is the one that messages use."""
+    parser.add_argument(
+        "--root", "--data.root", type=Path, help="Folder of downloads; it may be read-only."
+    )
+
+
 def add_table_flags(parser: Parser, only: Collection[str] | None = None) -> None:
     """The tables, and the fields of `TableOptions` or `only` those. A flag not given is None."""
     group = parser.add_argument_group("Tables")
@@ -25,8 +33,7 @@ def add_table_flags(parser: Parser, only: Collection[str] | None = None) -> None
     for option in fields(TableOptions):
         if only is None or option.name in only:
             flag = dict(option.metadata)
-            flag["help"] = flag["help"].replace("%", "%%")
-            if isinstance(option.default, float):
+            if type(option.default) in (int, float):
                 flag["help"] += f" null: {option.default}."
             group.add_argument(f"--{option.name}", **flag)
 
@@ -39,12 +46,12 @@ def run(arguments: list[str]) -> None:
         description="Build a graph's store, from your own tables or from a source.",
     )
     parser.add_argument("--source", help="A name or a path, as for fit.")
-    parser.add_argument("--root", type=Path, help="Folder of downloads; it may be read-only.")
+    add_root_flag(parser)
     parser.add_argument("--out", type=Path, help="Folder for the store. null: the cache folder.")
-    parser.add_argument("--cache", type=Path, help="The cache folder, as fit's --data.cache.")
+    parser.add_argument("--cache", "--data.cache", type=Path, help="The cache folder.")
     parser.add_argument("--directed", type=bool, default=False, help="Keep the edges' direction.")
     parser.add_argument(
-        "--feature_bits", type=int, choices=[16, 32], default=32, help="Bits per dense feature."
+        "--feature_bits", type=Literal[16, 32], default=32, help="Bits per dense feature."
     )
     add_table_flags(parser)
     parsed = parser.parse_args(arguments).as_dict()

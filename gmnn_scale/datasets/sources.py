@@ -255,7 +255,8 @@ def _path(source: str, path: Path) -> Importer:
         f"The source '{source}' {found}. Give a prepared store, an .npz file, a folder in the "
         f"GMNN text format (net.txt, feature.txt, ...), or a name: {', '.join(planetoid.FOLDERS)}, "
         f"{ogb_catalogue.NAMES}, TU/NAME, "
-        f"{', '.join(GENERATED_PREFIX + name for name in recipes.RECIPES)}."
+        f"{', '.join(GENERATED_PREFIX + name for name in recipes.RECIPES)}. "
+        "`prepare --edges` makes a store of tables."
     )
 
 

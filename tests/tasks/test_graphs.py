@@ -15,6 +15,7 @@ from torch_geometric.data import Data
 from torch_geometric.io import read_tu_data
 
 import gmnn_scale
+from gmnn_scale.cli import main
 from gmnn_scale.datasets import open_source, tu
 from gmnn_scale.errors import UserError
 from gmnn_scale.settings import build_config
@@ -97,6 +98,19 @@ def test_new_tu_graphs_are_encoded_as_in_training(tmp_path):
     new = result.predict(write_tu(tmp_path / "new", [5, 2], graph_labels=None), probabilities=True)
     np.testing.assert_allclose(new["probability_-1"], old["probability_-1"], rtol=1e-5)
     assert result.predict(source).equals(result.predict())
+
+
+def test_predict_finds_downloads_in_their_new_place(tmp_path, monkeypatch):
+    monkeypatch.delattr(tu, "download")
+    write_tu(tmp_path / "old/TU/TOY")
+    write_tu(tmp_path / "old/TU/FEW", [5, 2])
+    options = {"root": tmp_path / "old", "run_dir": tmp_path / "run", "data.split": 1}
+    gmnn_scale.fit("TU/TOY", config=GRAPHS, **options)
+    (tmp_path / "old").rename(tmp_path / "new")
+    monkeypatch.chdir(tmp_path)
+    for flags, rows in (["--root=new"], 12), (["--data.root=new", "--source=TU/FEW"], 2):
+        assert main(["predict", "--run_dir=run", f"--out={rows}.csv", *flags]) == 0
+        assert len(pd.read_csv(f"{rows}.csv")) == rows
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)
