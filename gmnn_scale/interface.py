@@ -41,6 +41,7 @@ ConfigLike = PathLike | Mapping[str, Any] | None
 _TABLE_OPTIONS = {"features", *(option.name for option in dataclasses.fields(TableOptions))}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".txt"}
 _STORE_SETTINGS = "root", "cache", "directed", "feature_bits"
+_LAYOUT = "source_column", "target_column", "edge_header"
 _MOST_LINKS = 10_000
 _OF_LINKS = dict.fromkeys(("pairs", "top_k"), "it needs a model trained with --task link")
 _NOT_TO_PREDICT = {
@@ -159,6 +160,9 @@ def predict(
         asked = {"pairs": pairs is not None, "top_k": top_k is not None, "ids": ids is not None}
         asked |= {"probabilities": probabilities, "embeddings": embeddings}
         _check_request(task, [name for name in asked if asked[name]], top_k)
+        layout = {}  # of the pairs, unless there are new edges to describe
+        if pairs is not None and not _is_tables(data, nodes):
+            layout = {name: options.pop(name) for name in _LAYOUT if name in options}
         graph = _graph_to_label(checkpoint, data, nodes, options, Path(scratch))
         if task == "graph" and not graph.num_graphs:
             raise UserError(
@@ -169,7 +173,7 @@ def predict(
             ids = preparation.read_ids(ids, "graph_id" if task == "graph" else None)
         if ids is not None:
             ids = graph.graphs_of(ids) if task == "graph" else graph.nodes_of(ids)
-        ends = None if pairs is None else preparation.read_pairs(pairs, graph)
+        ends = None if pairs is None else preparation.read_pairs(pairs, graph, **layout)
         request = prediction.Request(ids, ends, top_k, probabilities, embeddings)
         table = prediction.predict(checkpoint, graph, request, target)
     return None if table is None else table.to_pandas()

@@ -126,11 +126,11 @@ def read_ids(path: Any, column: str | None = None) -> "pyarrow.Array":
     return listed_ids(locate(path, "ids"), column)
 
 
-def read_pairs(pairs: Any, graph: Graph) -> "numpy.ndarray":
+def read_pairs(pairs: Any, graph: Graph, **options: Any) -> "numpy.ndarray":
     """(2, n) nodes, from a table like one of edges, or from a sequence of pairs of ids."""
     from gmnn_scale.datasets.tables.id_lists import listed_pairs
 
-    return listed_pairs(pairs, graph)
+    return listed_pairs(pairs, graph, TableOptions(**options))
 
 
 def _from_tables(

@@ -88,7 +88,7 @@ def quoted(values: pa.Array | pa.ChunkedArray) -> str:
 
 
 def find_nodes(ids: Any, known: pa.Array, what: str = "nodes of the graph") -> np.ndarray:
-    if isinstance(ids, str | int):
+    if np.isscalar(ids):
         ids = [ids]
     if not isinstance(ids, pa.Array | pa.ChunkedArray):
         ids = ids.tolist() if hasattr(ids, "tolist") else ids

@@ -197,6 +197,22 @@ def test_top_k_equals_brute_force_and_pairs_get_the_same_scores(tmp_path, monkey
     assert (pd.read_parquet(tmp_path / "out.parquet").source == "new").sum() == 2
 
 
+def test_the_ends_of_pairs_can_be_named(finished):
+    folder, pairs = finished["link"].folder, pd.DataFrame({"id": [0, 1], "a": [7, 9], "b": [5, 4]})
+    with pytest.raises(UserError, match="--source_column"):
+        gmnn_scale.predict(folder, pairs=pairs)
+    scored = gmnn_scale.predict(folder, pairs=pairs, source_column="a", target_column="b")
+    assert scored.equals(gmnn_scale.predict(folder, pairs=[(7, 5), (9, 4)]))
+
+
+def test_one_numpy_id_or_none_may_be_asked_for(finished):
+    one, none = (
+        gmnn_scale.predict(finished["link"].folder, top_k=2, ids=ids) for ids in (np.int64(3), [])
+    )
+    assert one.source.tolist() == [3, 3]
+    assert none.equals(one[:0])
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

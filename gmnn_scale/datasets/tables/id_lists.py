@@ -39,7 +39,7 @@ def listed_ids(origin: Origin, column: str | None) -> pa.Array:
     return as_ids(chunks.combine_chunks(), table.where(named[0]))
 
 
-def listed_pairs(pairs: Any, graph: Graph) -> np.ndarray:
+def listed_pairs(pairs: Any, graph: Graph, options: TableOptions) -> np.ndarray:
     is_listed = isinstance(pairs, list | tuple) and not all(
         isinstance(part, str | os.PathLike) for part in pairs
     )
@@ -50,7 +50,7 @@ def listed_pairs(pairs: Any, graph: Graph) -> np.ndarray:
         return graph.nodes_of(ids.T.ravel()).reshape(2, -1)
     known, edges = IdIndex(graph.node_ids()), (graph.encoding or {}).get("edges")
     named = edges | {"weight": None} if edges and edges["header"] else None  # as in training
-    linker = EdgeTable(locate(pairs, "pairs"), known, TableOptions(), named).linker
+    linker = EdgeTable(locate(pairs, "pairs"), known, options, named).linker
     ends = [linker.ids(batch) for batch in linker.table.batches(linker.columns) if len(batch)]
     if not ends:
         raise UserError(f"{linker.table.name} lists no pairs. Give two ids on each line.")

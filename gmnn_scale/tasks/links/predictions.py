@@ -45,7 +45,7 @@ def top_tables(model: LinkModel, nodes: np.ndarray, k: int) -> Iterator[pa.Table
     """Each node's best ``k`` new links. Only one tile of the N × N scores exists at a time."""
     graph = model.problem.whole
     z, k = model.best.embeddings(np.arange(graph.num_nodes)), min(k, graph.num_nodes)
-    starts = range(0, len(nodes), _NODES_AT_ONCE)
+    starts = range(0, len(nodes) or 1, _NODES_AT_ONCE)
     for start in reported(starts, f"the best links of {len(nodes):,} nodes"):
         sources = nodes[start : start + _NODES_AT_ONCE]
         own = z[torch.tensor(sources)]
