@@ -40,6 +40,7 @@ class Parser(jsonargparse.ArgumentParser):
     """Raises `UserError` with the cause alone, where argparse would print its usage and exit."""
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        message = message.replace("expected one argument", "give a value; for a switch, true")
         raise UserError(" ".join(message.removeprefix("Parser key").split()))
 
 

@@ -123,6 +123,7 @@ def test_flags_win_over_files_and_later_files_over_earlier():
         (["--data.split", "4"], "split"),
         (["--metric", "auc"], "roc_auc"),
         (["stray"], "stray"),
+        (["--dry_run"], "for a switch, true"),
     ],
 )
 def test_a_bad_setting_gets_one_short_message(capsys, arguments, cause):

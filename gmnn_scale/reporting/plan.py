@@ -10,11 +10,11 @@ from gmnn_scale.resources import available_memory, gigabytes
 
 
 def describe_choice(config: Config) -> str:
-    budget = (
-        f"up to {config.em.rounds} rounds" if config.task == "node" else _budget(config.pretrain)
-    )
+    rounds = f"up to {_count(config.em.rounds, 'round')}"
+    budget = rounds if config.task == "node" else _budget(config.pretrain)
+    scaling = "no" if config.data.scaling == "none" else config.data.scaling
     return (
-        f"q is {_network(config.q)}; {config.data.scaling} scaling; {config.metric}; "
+        f"q is {_network(config.q)}; {scaling} scaling; {config.metric}; "
         f"{budget}. config.yaml has the rest."
     )
 
@@ -53,14 +53,23 @@ def describe_plan(config: Config, survey: Survey) -> str:
     return "\n".join(f"  {name:17}{text}" for name, text in lines.items())
 
 
+def _count(number: int | None, noun: str) -> str:
+    """
+    >>> _count(1, "hop"), _count(2, "hop")
+    ('1 hop', '2 hops')
+    """
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def _network(network: NetworkConfig) -> str:
     batches = f"batches of {network.batch_size}" if network.batch_size else "whole-graph batches"
     fanout = "" if network.fanout is None else f", fan-out {network.fanout}"
-    return f"{network.layer}, {network.depth} hops of width {network.width}, {batches}{fanout}"
+    hops = _count(network.depth, "hop")
+    return f"{network.layer}, {hops} of width {network.width}, {batches}{fanout}"
 
 
 def _budget(phase: PhaseConfig) -> str:
-    epochs = f"{phase.epochs} epoch{'s' * (phase.epochs != 1)}"
+    epochs = _count(phase.epochs, "epoch")
     epochs += f" of {phase.epoch_steps} steps" if phase.epoch_steps else ""
     limits = [epochs] * bool(phase.epochs) + [f"{phase.steps} steps"] * bool(phase.steps)
     return "up to " + " or ".join(limits)
