@@ -11,9 +11,10 @@ from gmnn_scale.config import NetworkConfig
 from gmnn_scale.graph.block import Block
 from gmnn_scale.nn.dropout import rectify_and_drop_
 from gmnn_scale.nn.layers import build_layer
-from gmnn_scale.nn.layers.base import Dense, Layer, LayerSpec
+from gmnn_scale.nn.layers.base import Aggregating, Dense, Layer, LayerSpec
 from gmnn_scale.nn.layers.gcn import symmetric_coefficients
 from gmnn_scale.nn.rows import DenseRows, Rows
+from gmnn_scale.nn.thinned import ThinnedRows, can_thin
 
 
 class _BatchNorm(nn.BatchNorm1d):
@@ -62,7 +63,7 @@ class Network(nn.Module):
     @property
     def reads_in_place(self) -> bool:
         """Whether a batch can aggregate straight from the whole graph's features."""
-        return self.encoder is None and not self._adds_noise and self._layer(0).only_aggregates
+        return self.encoder is None and not self._adds_noise and self.only_aggregates
 
     @property
     def _adds_noise(self) -> bool:
@@ -74,7 +75,7 @@ class Network(nn.Module):
 
     @property
     def only_aggregates(self) -> bool:
-        return self.propagates or self._layer(0).only_aggregates
+        return self.propagates or isinstance(self.layers[0], Aggregating)
 
     def without_output(self) -> "Network":
         """A view for inference that ends at the last hidden layer, or the only one."""
@@ -96,7 +97,7 @@ class Network(nn.Module):
             x = self.hop(index, x, block, encoded)
         return x.dense()
 
-    def hop(self, index: int, x: Rows, block: Block, encoded: Rows) -> DenseRows:
+    def hop(self, index: int, x: Rows, block: Block, encoded: Rows) -> Rows:
         """The rows of the block's destinations after hop ``index``: logits, after the last."""
         is_last = index == self.config.depth - 1
         if self.propagates:
@@ -109,12 +110,23 @@ class Network(nn.Module):
             update = self._activate(index, self.layers[index](x, block))
             own = x.select(block.destinations).dense()
             result = DenseRows(own.add(update.values, alpha=update.gain))
+        elif not is_last and (layer := self._to_thin(index, x, block)):
+            return ThinnedRows(*layer.last_product(x, block), self.config.dropout)
         else:
             values = self.layers[index](x, block)
             result = (
                 DenseRows(values) if index == len(self.norms) else self._activate(index, values)
             )
         return DenseRows(self.head(result)) if is_last and self.head is not None else result
+
+    def _to_thin(self, index: int, x: Rows, block: Block) -> Aggregating | None:
+        """The layer, if it may skip the units that dropout drops. A norm would need them."""
+        config, layer = self.config, self.layers[index]
+        if not (isinstance(layer, Aggregating) and self.training and config.norm == "none"):
+            return None
+        pays = block.degrees.is_cpu and not x.projects_first(block, config.width)
+        is_possible = can_thin(block.num_destinations, config.width, config.dropout)
+        return layer if pays and is_possible else None
 
     def _activate(self, index: int, values: Tensor) -> DenseRows:
         rate = self.config.dropout if self.training else 0.0

@@ -71,13 +71,17 @@ class Rows(ABC):
         ``weight`` is (1, I, O), or (2, I, O) for one W for the node itself and one for neighbours.
         """
         count, _, width = weight.shape
-        if self._projects_first(block, width):
+        if self.projects_first(block, width):
             pattern = block.pattern if count == 1 else block.two_columns
             result = pattern.multiply(coefficients, self.project(weight).reshape(-1, width))
             return result if bias is None else result.add_(bias)
-        pooled = self._pooled(block.pattern if count == 1 else block.two_rows, coefficients)
-        pooled = pooled.view(block.num_destinations, count * self.width)
-        return linear(pooled, self._scaled(weight).flatten(0, 1), bias)
+        return linear(*self.factors(block, coefficients, weight), bias)
+
+    def factors(self, block: Block, coefficients: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The two matrices whose product is the `aggregate` without its bias."""
+        pooled = self._pooled(block.pattern if len(weight) == 1 else block.two_rows, coefficients)
+        pooled = pooled.view(block.num_destinations, len(weight) * self.width)
+        return pooled, self._scaled(weight).flatten(0, 1)
 
     def aggregate_each(self, copies: Pattern, coefficients: Tensor, weight: Tensor) -> Tensor:
         """K copies of a block, each aggregated with its own of (K, I, O) weights: (K, D, O)."""
@@ -86,9 +90,9 @@ class Rows(ABC):
 
     def outnumbers(self, block: Block) -> bool:
         """Whether projecting these rows costs much more than projecting the destinations."""
-        return not self._projects_first(block, width=0)
+        return not self.projects_first(block, width=0)
 
-    def _projects_first(self, block: Block, width: int) -> bool:
+    def projects_first(self, block: Block, width: int) -> bool:
         """Aggregating narrow rows is cheaper, unless that means projecting many more of them."""
         if self.is_sparse:
             return True

@@ -1,12 +1,17 @@
-"""The CPU sampler's inner loops."""
+"""The CPU sampler's inner loops. They wait mostly for memory, so they ask for it early.
+
+An unsigned index spares numba its check for a negative one.
+"""
 
 import numpy as np
 from numba import prange
 
 from gmnn_scale.hashing import random_bits
 from gmnn_scale.jit import kernel
+from gmnn_scale.lanes import prefetch
 
 _ROWS_PER_TASK = 256
+_AHEAD = 32
 
 
 @kernel(parallel=True)
@@ -26,60 +31,56 @@ def draw_neighbours(
     ``graph_indices``, the neighbours in ``sources`` are left for the caller to read.
     """
     for task in prange((len(nodes) + _ROWS_PER_TASK - 1) // _ROWS_PER_TASK):
-        first_row = int(np.int64(task)) * _ROWS_PER_TASK
+        first_row = np.int64(task) * _ROWS_PER_TASK
         end_row = min(first_row + _ROWS_PER_TASK, len(nodes))
-        # Reads of the graph get tight loops of their own, so that their cache misses overlap.
         for row in range(first_row, end_row):
-            edges[indptr[row]] = graph_indptr[nodes[row]]
-        for row in range(first_row, end_row):
-            own = indptr[row]
+            prefetch(graph_indptr, nodes[min(row + _AHEAD, len(nodes) - 1)])
+            start, size = graph_indptr[nodes[row]], np.int64(degrees[row])
+            first, count = indptr[row] + 1, indptr[row + 1] - indptr[row] - 1
+            edges[first - 1] = 0
+            if count == size:
+                for drawn in range(count):
+                    edges[np.uint64(first + drawn)] = start + drawn
+                continue
+            # Floyd's algorithm: draw from a growing range, and on a repeat take the range's top.
             node_key = np.int64(random_bits(key, nodes[row]))
-            _choose(edges[own + 1 : indptr[row + 1]], edges[own], degrees[row], node_key)
-            edges[own] = 0
+            for drawn in range(count):
+                top = size - count + drawn
+                fraction = random_bits(node_key, drawn) >> np.uint64(32)
+                pick = start + np.int64((fraction * np.uint64(top + 1)) >> np.uint64(32))
+                for earlier in range(drawn):
+                    if edges[np.uint64(first + earlier)] == pick:
+                        pick = start + top
+                        break
+                edges[np.uint64(first + drawn)] = pick
+                prefetch(graph_indices, pick)
         if len(graph_indices):
-            for entry in range(indptr[first_row], indptr[end_row]):
-                sources[entry] = graph_indices[edges[entry]]
+            for entry in range(np.uint64(indptr[first_row]), np.uint64(indptr[end_row])):
+                sources[entry] = graph_indices[np.uint64(edges[entry])]
         for row in range(first_row, end_row):
             sources[indptr[row]] = nodes[row]
-
-
-@kernel()
-def _choose(chosen: np.ndarray, start: int, size: int, key: int) -> None:
-    """Fill ``chosen`` with distinct numbers from ``range(start, start + size)``.
-
-    This is Floyd's algorithm: draw from a growing range, and on a repeat take the range's top.
-    """
-    count = len(chosen)
-    for drawn in range(count):
-        top = size - count + drawn
-        choice = start + top
-        if count < size:
-            fraction = random_bits(key, drawn) >> np.uint64(32)
-            pick = start + int(np.int64((fraction * np.uint64(top + 1)) >> np.uint64(32)))
-            is_repeat = False
-            for earlier in range(drawn):
-                is_repeat |= chosen[earlier] == pick
-            choice = choice if is_repeat else pick
-        chosen[drawn] = choice
 
 
 @kernel()
 def relabel(nodes: np.ndarray, sources: np.ndarray, row_of: np.ndarray, inputs: np.ndarray) -> int:
     """List the distinct sources in ``inputs``, ``nodes`` first, and return how many there are.
 
-    ``sources`` become rows of ``inputs``. ``row_of`` is scratch space: all -1 before and after.
+    ``sources`` become rows of ``inputs``, which needs one place more than they. ``row_of`` is
+    scratch space: all -1 before and after.
     """
     count = len(nodes)
     for row in range(count):
         inputs[row] = nodes[row]
         row_of[nodes[row]] = row
     for entry in range(len(sources)):
+        prefetch(row_of, sources[min(entry + _AHEAD, len(sources) - 1)])
         node = sources[entry]
-        if row_of[node] < 0:
-            row_of[node] = count
-            inputs[count] = node
-            count += 1
-        sources[entry] = row_of[node]
+        known = row_of[np.uint64(node)]
+        row = count if known < 0 else known  # with no branch, which would be mispredicted
+        inputs[np.uint64(count)] = node
+        row_of[np.uint64(node)] = sources[entry] = row
+        count += known < 0
     for row in range(count):
-        row_of[inputs[row]] = -1
+        prefetch(row_of, inputs[min(row + _AHEAD, count - 1)])
+        row_of[np.uint64(inputs[row])] = -1
     return count

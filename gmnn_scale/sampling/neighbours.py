@@ -183,7 +183,7 @@ class NeighbourSampler:
 
     def _relabel(self, nodes: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
         """The sources as rows of the inputs, and the inputs: ``nodes``, then others in turn."""
-        inputs = np.empty(len(sources), np.int64)
+        inputs = np.empty(len(sources) + 1, np.int64)
         with _KERNEL_LOCK:
             count = relabel(nodes.numpy(), sources.numpy(), self._row_of, inputs)
         return sources, torch.from_numpy(inputs[:count].copy())

@@ -1,6 +1,7 @@
 """What all layers share."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -37,13 +38,31 @@ class LayerSpec:
 class Layer(nn.Module):
     """Maps the (S, I) rows of a block's input to the (D, O) rows of its destinations."""
 
-    # It only calls `Rows.aggregate`, so training can read the feature store without a copy.
-    only_aggregates = False
     # It works on all rows of its input as one dense matrix, so its blocks must be relabelled.
     needs_relabelling = False
 
     def forward(self, x: Rows, block: Block) -> Tensor:
         raise NotImplementedError
+
+
+class Aggregating(Layer):
+    """It reads its input only through `Rows.aggregate`, with coefficients that no weight changes.
+
+    So training can read the feature store without a copy, and inference can keep narrow tables.
+    """
+
+    coefficients: Callable[[Block], Tensor]
+
+    def __init__(self, spec: LayerSpec, count: int = 1) -> None:
+        super().__init__()
+        self.weight, self.bias = spec.weight(count), spec.bias()
+
+    def forward(self, x: Rows, block: Block) -> Tensor:
+        return x.aggregate(block, block.derived(self.coefficients), self.weight, self.bias)
+
+    def last_product(self, x: Rows, block: Block) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The rows, weight and bias whose `linear` is the output."""
+        return *x.factors(block, block.derived(self.coefficients), self.weight), self.bias
 
 
 class Dense(nn.Module):

@@ -3,8 +3,7 @@
 from torch import Tensor
 
 from gmnn_scale.graph.block import Block
-from gmnn_scale.nn.layers.base import Layer, LayerSpec
-from gmnn_scale.nn.rows import Rows
+from gmnn_scale.nn.layers.base import Aggregating
 
 
 def symmetric_coefficients(block: Block) -> Tensor:
@@ -15,14 +14,7 @@ def symmetric_coefficients(block: Block) -> Tensor:
     return block.coefficients().mul_(at_source).mul_(at_destination)
 
 
-class GCN(Layer):
+class GCN(Aggregating):
     """h_i = Σ_{j ∈ N(i) ∪ {i}} Â_ij x_j W + b."""
 
-    only_aggregates = True
-
-    def __init__(self, spec: LayerSpec) -> None:
-        super().__init__()
-        self.weight, self.bias = spec.weight(), spec.bias()
-
-    def forward(self, x: Rows, block: Block) -> Tensor:
-        return x.aggregate(block, block.derived(symmetric_coefficients), self.weight, self.bias)
+    coefficients = staticmethod(symmetric_coefficients)

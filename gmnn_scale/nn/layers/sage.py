@@ -11,14 +11,16 @@ from torch.nn.utils.rnn import PackedSequence
 from gmnn_scale.graph.block import Block
 from gmnn_scale.graph.sparse import offsets_of
 from gmnn_scale.graph.transfer import send
-from gmnn_scale.nn.layers.base import Layer, LayerSpec
+from gmnn_scale.nn.layers.base import Aggregating, Layer, LayerSpec
 from gmnn_scale.nn.linear import linear
 from gmnn_scale.nn.rows import Rows
 
 
 def mean_coefficients(block: Block) -> Tensor:
     """1 for a node itself, and each neighbour's part in the weighted mean."""
-    return block.coefficients(1 / block.strengths[block.destinations])
+    is_plain = block.edge_weights is None  # which spares a read from all over memory
+    totals = block.degrees.clamp(min=1) if is_plain else block.strengths[block.destinations]
+    return block.coefficients(1 / totals)
 
 
 def _fp32_on_gpu(x: Rows) -> Tensor:
@@ -33,11 +35,11 @@ class _Sage(Layer):
         self.weight, self.bias = spec.weight(count=2), spec.bias()
 
 
-class SageMean(_Sage):
-    only_aggregates = True
+class SageMean(Aggregating):
+    coefficients = staticmethod(mean_coefficients)
 
-    def forward(self, x: Rows, block: Block) -> Tensor:
-        return x.aggregate(block, block.derived(mean_coefficients), self.weight, self.bias)
+    def __init__(self, spec: LayerSpec) -> None:
+        super().__init__(spec, count=2)
 
 
 class SageMax(_Sage):
