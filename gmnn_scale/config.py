@@ -198,9 +198,10 @@ class TrainerConfig:
     NeighborSampler. auto: torch on a GPU that has room for the graph, and otherwise numba."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """auto: bf16 for mini-batches on hardware that has it, and otherwise fp32."""
-    inference: Literal["auto", "exact", "sampled"] = "auto"
+    inference: Literal["auto", "exact", "mixed", "sampled"] = "auto"
     """exact: layer by layer, with all neighbours. sampled: in batches, with training's fan-out.
-    auto: exact for up to 5 million nodes, if its tables take at most half of the memory."""
+    mixed: sampled to validate an epoch, and otherwise exact. auto: exact for up to 5 million
+    nodes, if its tables take at most half of the memory; mixed where that saves much time."""
     memory_gb: float | None = None
     """Each process's memory for tables with a row per node; the rest go to files under TMPDIR.
     null: 2, or its share of a quarter of the available memory if that is less."""

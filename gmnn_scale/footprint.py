@@ -12,6 +12,7 @@ from gmnn_scale.scratch import SEQUENTIAL_SHARE
 
 _MOST_TABLE_BYTES = 2 * 10**9
 _MOST_EXACT_NODES = 5_000_000
+_EDGES_OF_A_SLOW_PASS = 20_000_000
 
 # Measured on Linux with torch's CPU build.
 _PYTHON_PRIVATE = 450_000_000
@@ -55,14 +56,21 @@ def outgrows_memory(graph: Graph) -> bool:
     return graph.size_on_disk > max(available_memory() - _MOST_TABLE_BYTES, available_memory() / 4)
 
 
-def suits_exact_inference(config: Config, survey: Survey, memory: int) -> bool:
+def suited_inference(config: Config, survey: Survey, memory: int) -> str:
     """An exact pass reads its tables and the features at random, so both must stay in memory."""
     if -1 in config.q.fanout_per_hop:  # sampling would bound nothing
-        return True
+        return "exact"
     tables = max(
         sum(_inference_tables(net, config, survey)) for net, _ in _networks(config, survey)
     )
-    return survey.nodes <= _MOST_EXACT_NODES and tables + survey.feature_bytes <= memory / 2
+    if survey.nodes > _MOST_EXACT_NODES or tables + survey.feature_bytes > memory / 2:
+        return "sampled"
+    if config.task != "node" or survey.edges < _EDGES_OF_A_SLOW_PASS:
+        return "exact"
+    # Entries read to validate. A sampled one costs more, since it brings a larger share of a row.
+    fanouts = (min(fanout, survey.edges / survey.nodes) for fanout in config.q.fanout_per_hop)
+    sampled = survey.valid * math.prod(1 + fanout for fanout in fanouts)
+    return "mixed" if 3 * sampled < (config.q.depth - 1) * survey.edges else "exact"
 
 
 def estimate(config: Config, survey: Survey) -> Footprint:
@@ -84,7 +92,7 @@ def estimate(config: Config, survey: Survey) -> Footprint:
     if config.task == "link":  # the training links, and the embeddings that are scored
         shared += 4 * survey.edges
         lasting.append(4 * config.q.width * min(nodes, 8 * config.link.most_held_out))
-    if config.trainer.inference == "exact" and config.task != "graph":
+    if config.trainer.inference != "sampled" and config.task != "graph":
         passing = max((_inference_tables(net, config, survey) for net, _ in networks), key=sum)
         sequential = [4 * nodes * classes] * (3 if config.em.rounds else 1)
     else:
@@ -97,7 +105,7 @@ def estimate(config: Config, survey: Survey) -> Footprint:
     step = max(_step_bytes(net, width, config, survey) for net, width in networks)
     private = _PYTHON_PRIVATE + _BYTES_PER_NODE * nodes + _BYTES_PER_POOL_NODE * pool
     private += held + _COPIES_OF_WEIGHTS * weights + step
-    if config.trainer.inference == "exact":  # sampled batches reuse the buffers of a step
+    if config.trainer.inference != "sampled":  # sampled batches reuse the buffers of a step
         private += min(_CHUNKS_IN_FLIGHT, 2000 * nodes)
     if survey.sparse:
         private += 2 * survey.feature_bytes
@@ -132,8 +140,9 @@ def _value_bytes(config: Config) -> int:
 
 def _inference_tables(network: NetworkConfig, config: Config, survey: Survey) -> list[int]:
     """The tables that are alive at once in a layer-wise pass."""
-    is_deep = network.depth > 2 or network.residual or network.layer == "khop"
-    widths = [network.width, network.width if is_deep else 2 * survey.classes]
+    widths = [network.width] * 2
+    if network.layer in ("gcn", "sage") and not network.residual and network.depth <= 3:
+        widths = [2 * survey.classes, *[network.width] * (network.depth - 2)]  # projected at once
     if network.layer in ("khop", "gat", "mpnn"):
         widths.append(network.width)
     return [survey.nodes * width * _value_bytes(config) for width in widths]

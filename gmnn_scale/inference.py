@@ -1,5 +1,6 @@
 """Logits for many nodes, through the layers that training uses: exact, or from sampled batches."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
@@ -72,6 +73,25 @@ class SampledInference(Inference):
         yield from self._ranks.gathered(batches, map(logits_of, own))
 
 
+class _Projected(Rows):
+    """Rows that were projected as they were made, so that the wide table never exists."""
+
+    def __init__(self, projection: Tensor) -> None:
+        self._projection = projection
+
+    def projects_first(self, block: Block, width: int) -> bool:
+        return True
+
+    def project(self, weight: Tensor) -> Tensor:
+        return self._projection
+
+    def select(self, rows: Tensor | slice) -> Rows:
+        raise NotImplementedError
+
+    def dense(self) -> Tensor:
+        raise NotImplementedError
+
+
 class LayerwiseInference(Inference):
     """With every neighbour counted.
 
@@ -112,19 +132,24 @@ class LayerwiseInference(Inference):
         encoded = x if network.propagates else inputs  # only propagation looks back
         last, num_nodes = len(self._frontiers) - 1, self._sampler.graph.num_nodes
         for hop in range(last):
-            x = DenseRows(self._scratch.collect(num_nodes, self._run(hop, x, encoded)))
+            weight = network.narrowing(hop + 1)
+            table = self._scratch.collect(num_nodes, self._run(hop, x, encoded, weight))
+            x = DenseRows(table) if weight is None else _Projected(table)
         for _, logits in self._run(last, x, encoded):
             yield logits.float()
 
-    def _run(self, hop: int, x: Rows, encoded: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+    def _run(
+        self, hop: int, x: Rows, encoded: Rows, weight: Tensor | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each chunk's nodes and their new rows, projected by any ``weight``."""
         key, x = id(self._frontiers[hop]), x.sharing_projections(self._for_all_nodes)
+
+        def rows_of(block: Block, inputs: Tensor | None) -> Tensor:
+            rows = self._network.hop(hop, x if inputs is None else x.select(inputs), block, encoded)
+            return rows.dense() if weight is None else rows.project(weight)
+
         parts = self._parts[key]
-        own = (
-            self._network.hop(
-                hop, x if inputs is None else x.select(inputs), block, encoded
-            ).dense()
-            for block, inputs in self._kept.get(key) or self._cut(parts)
-        )
+        own = itertools.starmap(rows_of, self._kept.get(key) or self._cut(parts))
         for nodes, rows in zip(parts, self._ranks.gathered(parts, own), strict=True):
             yield as_tensor(nodes).to(rows.device), rows
 
@@ -147,7 +172,7 @@ class LayerwiseInference(Inference):
             return nodes if is_all else np.arange(num_nodes)
         is_read = np.zeros(num_nodes, dtype=bool)
         for part in self._ranks.own(self._split(nodes)):
-            is_read[self._sampler.block(part, in_place=True)[1]] = True
+            is_read[self._sampler.read_by(part)] = True
         self._ranks.maximum(torch.from_numpy(is_read.view(np.uint8)))
         return np.flatnonzero(is_read)
 

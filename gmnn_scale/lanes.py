@@ -8,6 +8,8 @@ Nothing here checks a bound, and every array must be contiguous.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -33,6 +35,12 @@ class _Model(models.PrimitiveModel):
 
 
 _lanes = _Lanes()
+
+
+def arrays_of(*tensors: torch.Tensor) -> list[np.ndarray]:
+    """As a kernel takes them. A result must be contiguous already, or it would go to a copy."""
+    plain = (tensor.detach().contiguous() for tensor in tensors)
+    return [(t.view(torch.uint16) if t.dtype == torch.bfloat16 else t).numpy() for t in plain]
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, of: ir.Type) -> Any:
@@ -98,7 +106,7 @@ def where_positive(_: Any, gate: Any, values: Any) -> _Typed:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> _Typed:
-    """Start reading an element's cache line. An index past the end does no harm."""
+    """Start reading an element into the second-level cache. A bad index does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, word = (
@@ -107,6 +115,6 @@ def prefetch(_: Any, array: Any, index: Any) -> _Typed:
         )
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])  # to read, keep, as data
+        builder.call(function, [address, word(0), word(2), word(1)])  # to read, level 2, data
 
     return types.void(array, types.int64), emit

@@ -196,6 +196,8 @@ def _choose(
         log.info("Recipe: %s. %s", winner.name, describe_choice(winner.config))
     if winner.config.trainer.inference == "sampled":
         log.info("Scores and predictions come from sampled batches (--trainer.inference).")
+    elif winner.config.trainer.inference == "mixed":
+        log.info("Epochs are validated on sampled batches; the final scores are exact.")
     return winner.config
 
 

@@ -65,6 +65,9 @@ class Scratch:
                 return values
             if table is None:
                 table = self.zeros(num_rows, values, sequential=sequential)
+            if isinstance(rows, Tensor) and rows.is_cpu and len(rows):
+                first, last = int(rows[0]), int(rows[-1])
+                rows = slice(first, last + 1) if last - first < len(rows) else rows  # much faster
             if isinstance(rows, slice):
                 table[rows] = values
             else:

@@ -31,6 +31,7 @@ class Block:
     strengths: Tensor  # (input rows,) total incoming edge weight in the whole graph
     edge_weights: Tensor | None  # (entries,); a node's own entry holds no meaning
     edge_attributes: Tensor | None  # (entries, attributes); likewise
+    groups: int = 0  # if the destinations are dealt (`gmnn_scale.sampling.dealing`)
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @property

@@ -10,6 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gmnn_scale.graph import gather
+
+_COUNTING_SORT_FROM = 2**13  # entries
+
 
 def as_tensor(array: np.ndarray) -> Tensor:
     """Share an array's memory with torch, even a read-only map. Never write to the result."""
@@ -49,6 +53,13 @@ class Pattern:
     @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
         """The transpose, and the position here of each of its entries."""
+        if self.columns.is_cpu and len(self.columns) >= _COUNTING_SORT_FROM:
+            import scipy.sparse
+
+            parts = np.arange(len(self.columns)), self.columns.numpy(), self.indptr.numpy()
+            found = scipy.sparse.csr_array(parts, (self.num_rows, self.num_columns)).tocsc()
+            indptr, rows, order = map(torch.from_numpy, (found.indptr, found.indices, found.data))
+            return Pattern(indptr.long(), rows.long(), self.num_rows), order
         order = self.columns.argsort(stable=True)
         # bincount would make the host wait for a GPU, to learn the largest column.
         ones = self.columns.new_ones(()).expand_as(self.columns)
@@ -57,8 +68,8 @@ class Pattern:
 
     def select(self, rows: Tensor) -> tuple["Pattern", Tensor]:
         """The given rows, and the position here of each of their entries."""
-        starts = self.indptr[rows]
-        counts = self.indptr[rows + 1] - starts
+        starts = self.indptr.index_select(0, rows)
+        counts = self.indptr[1:].index_select(0, rows) - starts
         indptr = offsets_of(counts)
         positions = (starts - indptr[:-1]).repeat_interleave(counts, output_size=int(indptr[-1]))
         positions += torch.arange(len(positions), device=positions.device)
@@ -72,17 +83,19 @@ class Pattern:
         >>> pattern.multiply(torch.tensor([1.0, 2.0, 3.0]), torch.eye(2)).tolist()
         [[1.0, 2.0], [0.0, 3.0]]
         """
-        return _Product.apply(self, values.to(table.dtype), table.contiguous())
+        return _Product.apply(self, values, table.contiguous())
 
 
 def _bag(pattern: Pattern, values: Tensor, table: Tensor) -> Tensor:
+    if gather.suits(table):
+        return gather.gathered_sums(pattern.indptr, pattern.columns, values, table)
     # Detached arguments take torch's forward-only path, which skips the backward's bookkeeping.
     return F.embedding_bag(
         pattern.columns,
         table.detach(),
         pattern.indptr,
         mode="sum",
-        per_sample_weights=values.detach(),
+        per_sample_weights=values.detach().to(table.dtype),
         include_last_offset=True,
     )
 

@@ -66,6 +66,13 @@ class Network(nn.Module):
         return self.encoder is None and not self._adds_noise and self.only_aggregates
 
     @property
+    def thins(self) -> bool:
+        """Whether dealt blocks let it skip the units that dropout drops. A norm needs them all."""
+        config = self.config
+        is_plain = self.encoder is None and config.norm == "none" and self.only_aggregates
+        return self.training and is_plain and can_thin(config.width, config.dropout)
+
+    @property
     def _adds_noise(self) -> bool:
         return self.training and bool(self.config.input_dropout or self.config.node_dropout)
 
@@ -76,6 +83,13 @@ class Network(nn.Module):
     @property
     def only_aggregates(self) -> bool:
         return self.propagates or isinstance(self.layers[0], Aggregating)
+
+    def narrowing(self, index: int) -> Tensor | None:
+        """The weight of a hop that needs only a narrower projection of its input."""
+        if self.encoder is not None or not self.only_aggregates:
+            return None
+        weight = self.layers[index].get_parameter("weight")
+        return weight if weight.shape[2] < weight.shape[1] else None
 
     def without_output(self) -> "Network":
         """A view for inference that ends at the last hidden layer, or the only one."""
@@ -110,23 +124,16 @@ class Network(nn.Module):
             update = self._activate(index, self.layers[index](x, block))
             own = x.select(block.destinations).dense()
             result = DenseRows(own.add(update.values, alpha=update.gain))
-        elif not is_last and (layer := self._to_thin(index, x, block)):
-            return ThinnedRows(*layer.last_product(x, block), self.config.dropout)
+        elif self.thins and block.groups and not x.projects_first(block, self.config.width):
+            layer = self.layers[index]
+            assert isinstance(layer, Aggregating)
+            return ThinnedRows(block.groups, self.config.dropout, *layer.last_product(x, block))
         else:
             values = self.layers[index](x, block)
             result = (
                 DenseRows(values) if index == len(self.norms) else self._activate(index, values)
             )
         return DenseRows(self.head(result)) if is_last and self.head is not None else result
-
-    def _to_thin(self, index: int, x: Rows, block: Block) -> Aggregating | None:
-        """The layer, if it may skip the units that dropout drops. A norm would need them."""
-        config, layer = self.config, self.layers[index]
-        if not (isinstance(layer, Aggregating) and self.training and config.norm == "none"):
-            return None
-        pays = block.degrees.is_cpu and not x.projects_first(block, config.width)
-        is_possible = can_thin(block.num_destinations, config.width, config.dropout)
-        return layer if pays and is_possible else None
 
     def _activate(self, index: int, values: Tensor) -> DenseRows:
         rate = self.config.dropout if self.training else 0.0

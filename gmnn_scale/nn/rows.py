@@ -240,7 +240,10 @@ class JoinedRows(Rows):
         return sum(others, first)
 
     def _pooled(self, pattern: Pattern, coefficients: Tensor) -> Tensor:
-        return torch.cat([part._pooled(pattern, coefficients) for part in self.parts], dim=1)
+        parts = [part._pooled(pattern, coefficients) for part in self.parts]
+        if torch.is_autocast_enabled(device := coefficients.device.type):  # `cat` would widen all
+            parts = [part.to(torch.get_autocast_dtype(device)) for part in parts]
+        return torch.cat(parts, dim=1)
 
     def _scaled(self, weight: Tensor) -> Tensor:
         return torch.cat([part._scaled(piece) for part, piece in self._split(weight)], dim=-2)

@@ -31,7 +31,7 @@ def draw_neighbours(
     ``graph_indices``, the neighbours in ``sources`` are left for the caller to read.
     """
     for task in prange((len(nodes) + _ROWS_PER_TASK - 1) // _ROWS_PER_TASK):
-        first_row = np.int64(task) * _ROWS_PER_TASK
+        first_row = int(np.int64(task)) * _ROWS_PER_TASK
         end_row = min(first_row + _ROWS_PER_TASK, len(nodes))
         for row in range(first_row, end_row):
             prefetch(graph_indptr, nodes[min(row + _AHEAD, len(nodes) - 1)])

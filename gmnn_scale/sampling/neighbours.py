@@ -15,6 +15,7 @@ from gmnn_scale.graph.sparse import Pattern, as_tensor
 from gmnn_scale.graph.store import Graph
 from gmnn_scale.graph.transfer import send
 from gmnn_scale.hashing import derive_key
+from gmnn_scale.sampling.dealing import deal
 from gmnn_scale.sampling.kernels import draw_neighbours, relabel
 
 UNLIMITED = -1
@@ -78,27 +79,40 @@ class NeighbourSampler:
         self._prepare()
 
     def sample(
-        self, seeds: np.ndarray, fanout: Sequence[int], key: int = 0, *, in_place: bool = False
+        self,
+        seeds: np.ndarray,
+        fanout: Sequence[int],
+        key: int = 0,
+        *,
+        in_place: bool = False,
+        dealt: bool = False,
     ) -> tuple[list[Block], Tensor | None]:
         """One block per layer, first layer first, and the nodes whose features the first reads.
 
         ``fanout`` runs from the seeds outward. With ``in_place`` the first block indexes the whole
-        feature table, which is then never copied, and no nodes are returned.
+        feature table, which is then never copied, and no nodes are returned. With ``dealt``, on the
+        CPU, a large hidden layer's nodes come in groups, and not with the destinations first.
         """
-        nodes = self._checked(seeds)
+        nodes, groups = self._checked(seeds), 0
         blocks: list[Block] = []
         for hop, limit in enumerate(fanout):
-            last_in_place = in_place and hop == len(fanout) - 1
-            block, nodes = self._hop(nodes, limit, derive_key(key, hop), last_in_place)
-            blocks.insert(0, block)
-        return blocks, None if in_place else self._send(nodes)
+            is_outermost = hop == len(fanout) - 1
+            draw = self._draw(nodes, limit, derive_key(key, hop))
+            if in_place and is_outermost:
+                blocks.insert(0, self._block(draw, draw.sources, self._send(nodes), None, groups))
+                return blocks, None
+            columns, inputs = self._relabel(nodes, draw.sources)
+            columns, inputs, next_groups = (
+                deal(columns, inputs) if dealt and not is_outermost else (columns, inputs, 0)
+            )
+            own = columns[draw.indptr[:-1]] if next_groups else slice(0, len(nodes))
+            blocks.insert(0, self._block(draw, columns, own, inputs, groups))
+            nodes, groups = inputs, next_groups
+        return blocks, self._send(nodes)
 
-    def block(
-        self, nodes: np.ndarray, limit: int = UNLIMITED, key: int = 0, *, in_place: bool = False
-    ) -> tuple[Block, np.ndarray]:
-        """One hop: the block for ``nodes``, and its input nodes (with repeats, if in place)."""
-        block, inputs = self._hop(self._checked(nodes), limit, key, in_place)
-        return block, inputs.cpu().numpy()
+    def read_by(self, nodes: np.ndarray) -> np.ndarray:
+        """The nodes themselves and all of their neighbours, with repeats."""
+        return self._draw(self._checked(nodes), UNLIMITED, 0).sources.cpu().numpy()
 
     def _checked(self, seeds: np.ndarray) -> Tensor:
         nodes = np.ascontiguousarray(seeds, dtype=np.int64)
@@ -106,24 +120,27 @@ class NeighbourSampler:
             raise IndexError(f"seeds must lie in 0..{self.graph.num_nodes - 1}")
         return as_tensor(nodes)
 
-    def _hop(self, nodes: Tensor, limit: int, key: int, in_place: bool) -> tuple[Block, Tensor]:
-        indptr, degrees, edges, sources = self._draw(nodes, limit, key)
-        destinations: Tensor | slice
-        if in_place:
-            inputs, destinations, strengths = sources, self._send(nodes), self._strengths
-        else:
-            sources, inputs = self._relabel(nodes, sources)
-            destinations = slice(0, len(nodes))
-            strengths = self._strengths.index_select(0, self._send(inputs))
-        block = Block(
-            pattern=Pattern(self._send(indptr), self._send(sources), len(strengths)),
+    def _block(
+        self,
+        draw: Draw,
+        columns: Tensor,
+        destinations: Tensor | slice,
+        inputs: Tensor | None,
+        groups: int,
+    ) -> Block:
+        """Its input is the rows of ``inputs``, or else those of the whole graph."""
+        strengths = self._strengths
+        if inputs is not None:
+            strengths = strengths.index_select(0, self._send(inputs))
+        return Block(
+            pattern=Pattern(self._send(draw.indptr), self._send(columns), len(strengths)),
             destinations=destinations,
-            degrees=self._send(degrees),
+            degrees=self._send(draw.degrees),
             strengths=strengths,
-            edge_weights=self._weights_at(edges),
-            edge_attributes=self._attributes_at(edges),
+            edge_weights=self._weights_at(draw.edges),
+            edge_attributes=self._attributes_at(draw.edges),
+            groups=groups,
         )
-        return block, inputs
 
     def _weights_at(self, edges: Tensor) -> Tensor | None:
         unit = self._units.get("mean_weight")
@@ -176,7 +193,7 @@ class NeighbourSampler:
 
     def _row_sizes(self, nodes: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
         """The degrees and the offsets of a `Draw`."""
-        degrees = self.degrees[nodes]
+        degrees = as_tensor(self.degrees).index_select(0, as_tensor(nodes)).numpy()
         indptr = np.zeros(len(nodes) + 1, dtype=np.int64)
         np.cumsum(1 + (degrees if limit == UNLIMITED else degrees.clip(max=limit)), out=indptr[1:])
         return degrees, indptr

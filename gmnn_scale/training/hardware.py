@@ -14,7 +14,7 @@ from torch import Tensor
 from gmnn_scale.config import Config, TrainerConfig
 from gmnn_scale.datasets import Survey
 from gmnn_scale.errors import UserError
-from gmnn_scale.footprint import suits_exact_inference
+from gmnn_scale.footprint import suited_inference
 from gmnn_scale.graph.store import Graph
 from gmnn_scale.placement import Placement
 from gmnn_scale.process import reusing_memory
@@ -82,8 +82,7 @@ def resolved(config: Config, survey: Survey, device: torch.device) -> Config:
         memory = available_memory() // (config.trainer.devices or 1)
         if device.type == "cuda":
             memory = _gpu_memory(device)
-        is_exact = suits_exact_inference(config, survey, memory)
-        config = _with_trainer(config, inference="exact" if is_exact else "sampled")
+        config = _with_trainer(config, inference=suited_inference(config, survey, memory))
     return config
 
 

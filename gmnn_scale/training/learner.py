@@ -95,9 +95,11 @@ class Learner(pl.LightningModule):
             return loss + 0 * sum(weight.sum() for weight in self.parameters())
         return loss
 
-    def _inference(self, nodes: np.ndarray, network: Network) -> Inference:
-        problem = self.problem
-        if self.run.trainer.inference == "sampled":
+    def _inference(
+        self, nodes: np.ndarray, network: Network, to_validate: bool = False
+    ) -> Inference:
+        problem, kind = self.problem, self.run.trainer.inference
+        if kind == "sampled" or (kind == "mixed" and to_validate):
             key = derive_key(self.run.seed, "inference")
             return SampledInference(network, problem.sampler, nodes, key, problem.ranks)
         return LayerwiseInference(

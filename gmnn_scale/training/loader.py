@@ -62,6 +62,7 @@ class Steps(ABC):
     rank: int = 0
     world_size: int = 1
     first_step: int = 0
+    dealt: bool = False
 
     @property
     @abstractmethod
@@ -82,7 +83,9 @@ class Steps(ABC):
     def _sample(self, nodes: np.ndarray, step: int) -> Neighbourhood:
         features, key = self.features, derive_key(self.key, step, self.rank)
         in_place = self.in_place and (features is None or features.readable_in_place)
-        blocks, inputs = self.sampler.sample(nodes, self.fanout, key, in_place=in_place)
+        blocks, inputs = self.sampler.sample(
+            nodes, self.fanout, key, in_place=in_place, dealt=self.dealt
+        )
         if features is not None and inputs is not None:
             features = features.select(inputs)
         return Neighbourhood(

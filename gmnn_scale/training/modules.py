@@ -87,6 +87,7 @@ class NodeModule(Learner):
             schedule=seeds,
             fanout=config.fanout_per_hop,
             in_place=self.network.reads_in_place,
+            dealt=self.network.thins and problem.device.type == "cpu",
             steps=phase.steps(seeds.steps_per_epoch),
             key=key,
             rank=problem.ranks.rank,
@@ -146,9 +147,11 @@ class NodeModule(Learner):
 
     @functools.cached_property
     def _valid_passes(self) -> list[_Pass]:
-        return list(self._passes(self.problem.split.valid))
+        return list(self._passes(self.problem.split.valid, to_validate=True))
 
-    def _passes(self, nodes: np.ndarray, network: Network | None = None) -> Iterator[_Pass]:
+    def _passes(
+        self, nodes: np.ndarray, network: Network | None = None, to_validate: bool = False
+    ) -> Iterator[_Pass]:
         """One per fold: a label that is not hidden would return to its node in two hops."""
         problem, network = self.problem, network or self.network
         for fold in self.scoring_folds or (None,):
@@ -156,7 +159,8 @@ class NodeModule(Learner):
             if fold is not None:
                 rows = rows[fold.holds(torch.tensor(nodes))]
             if len(rows):
-                yield fold, rows.to(problem.device), self._inference(nodes[rows.numpy()], network)
+                inference = self._inference(nodes[rows.numpy()], network, to_validate)
+                yield fold, rows.to(problem.device), inference
 
     def _infer(self, num_nodes: int, passes: Iterable[_Pass]) -> Tensor:
         def chunks() -> Iterator[tuple[Tensor, Tensor]]:

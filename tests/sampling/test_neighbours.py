@@ -26,6 +26,10 @@ from gmnn_scale.sampling.prefetch import tensors_in
 from tests.support import neighbours, random_edges
 
 
+def drawn(sampler, nodes, limit, key=0):
+    return sampler.sample(nodes, [limit], key, in_place=True)[0][0].pattern.columns.numpy()
+
+
 @pytest.fixture(scope="module", params=["numba", "torch", "pyg_lib", "torch_sparse"])
 def sampler_of(request):
     backend = request.param
@@ -87,7 +91,8 @@ def test_reading_in_place_draws_the_same_edges(sampler_of, graph):
 
 
 def test_edge_data_follow_their_edges(sampler_of, graph):
-    block, sources = sampler_of(graph).block(np.arange(60), 3, key=1, in_place=True)
+    (block,), _ = sampler_of(graph).sample(np.arange(60), [3], key=1, in_place=True)
+    sources = block.pattern.columns.numpy()
     for entry in block.neighbour_entries.tolist():
         node = int(block.pattern.rows[entry])
         edge = graph.indptr[node] + neighbours(graph, node).index(sources[entry])
@@ -133,8 +138,7 @@ def test_the_torch_sampler_follows_long_chains_of_repeats(make_graph, limit):
     hubs, leaves = np.arange(2000), 2000 + np.arange(limit + 1)
     graph = make_graph(np.stack(np.meshgrid(leaves, hubs), -1), 2001 + limit, directed=True)
     ours, expected = (
-        make_sampler(graph, "cpu", name).block(hubs, limit, in_place=True)[1]
-        for name in ("torch", "numba")
+        drawn(make_sampler(graph, "cpu", name), hubs, limit) for name in ("torch", "numba")
     )
     np.testing.assert_array_equal(ours, expected)
 
@@ -159,7 +163,7 @@ def test_saved_units_scale_another_graph_as_the_first(sampler_of, graph, make_gr
     mean, deviation = graph.edge_attributes.mean(0), graph.edge_attributes.std(0)
     for weight in 5.0, 1.0:  # a store leaves out weights that are all 1
         other = make_graph([(0, 1)], 4, weights=[weight], attributes=[[7.0, -1.0]])
-        block, _ = sampler_of(other, unit_free=True, units=units).block(np.array([0]))
+        (block,), _ = sampler_of(other, unit_free=True, units=units).sample(np.array([0]), [-1])
         expected = pytest.approx(weight / graph.edge_weights.mean())
         assert block.edge_weights[1].item() == expected
         assert block.strengths[0].item() == expected
@@ -178,7 +182,7 @@ def test_pyg_without_a_compiled_sampler_gives_an_install_hint(graph, monkeypatch
 def test_every_neighbour_is_equally_likely(sampler_of, make_graph, limit):
     hubs, leaves = 5 + np.arange(3000), np.arange(5)
     graph = make_graph(np.stack(np.meshgrid(leaves, hubs), -1), 3005, directed=True)
-    _, sources = sampler_of(graph).block(hubs, limit, key=1, in_place=True)
+    sources = drawn(sampler_of(graph), hubs, limit, key=1)
     assert chisquare(np.bincount(sources)[leaves]).pvalue > 0.001
 
 

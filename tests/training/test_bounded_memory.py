@@ -9,7 +9,7 @@ import gmnn_scale
 from gmnn_scale import footprint, runs, scratch
 from gmnn_scale.datasets import open_source, survey_source
 from gmnn_scale.em.pool import pseudo_label_pool
-from gmnn_scale.footprint import estimate, suits_exact_inference
+from gmnn_scale.footprint import estimate, suited_inference
 from gmnn_scale.graph.store import Role
 from gmnn_scale.settings import build_config, read_yaml
 from gmnn_scale.training.modules import NodeModule
@@ -102,7 +102,8 @@ def test_inference_is_exact_only_where_its_tables_suit_the_memory(tmp_path):
         config = build_config(read_yaml(ROOT / f"configs/{name}.yaml"))
         return config, survey_source(name, root=tmp_path, feature_bits=config.data.feature_bits)
 
-    assert suits_exact_inference(*plan("ogbn-products"), memory=16 * 10**9)
-    assert not suits_exact_inference(*plan("ogbn-products"), memory=4 * 10**9)
-    assert not suits_exact_inference(*plan("ogbn-papers100M"), memory=10**12)
+    assert suited_inference(*plan("ogbn-arxiv"), memory=16 * 10**9) == "exact"
+    assert suited_inference(*plan("ogbn-products"), memory=16 * 10**9) == "mixed"
+    assert suited_inference(*plan("ogbn-products"), memory=4 * 10**9) == "sampled"
+    assert suited_inference(*plan("ogbn-papers100M"), memory=10**12) == "sampled"
     assert estimate(*plan("ogbn-papers100M")).private < 10 * 10**9
