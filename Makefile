@@ -28,9 +28,13 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install -e '.[dev]'
 	touch $@
 
-# DGL 2.1, for benchmarks/step.py. It needs an older torch, and Python 3.11 or 3.12.
+# For benchmarks/peers. DGL 2.1 needs an older torch, and Python 3.11 or 3.12. PyG's compiled
+# samplers come from conda-forge: `make peers CONDA=conda` works too.
+CONDA ?= micromamba
 peers:
 	$(PYTHON) -m venv .peers/dgl
 	.peers/dgl/bin/pip install --no-deps dgl==2.1.0
 	.peers/dgl/bin/pip install torch==2.2.1 'numpy<2' torchdata==0.7.1 'scipy<1.14' \
 		'pandas<2.3' networkx requests tqdm psutil pyyaml pydantic
+	$(CONDA) create -y -p $(CURDIR)/.peers/pyg --override-channels -c conda-forge python=3.11 \
+		'pytorch=2.7.1=cpu*' pyg-lib pytorch_sparse pytorch_scatter pytorch_geometric

@@ -139,7 +139,8 @@ class EMConfig:
     rounds: int = 1
     """Most rounds to run. 0 trains q on the gold labels alone."""
     patience: int | None = 2
-    """Stop after this many rounds in which neither q nor p improved on validation. null: never."""
+    """Stop after this many rounds in which neither q nor p improved on validation. In the first
+    round, only q can. null: never."""
     teacher: Literal["p", "q"] = "p"
     """Whose labels q learns in an E-step. q: its own draw, which is self-training, with no p."""
     draw: Draw = "sample"

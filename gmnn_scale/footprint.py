@@ -94,7 +94,7 @@ def estimate(config: Config, survey: Survey) -> Footprint:
         lasting.append(4 * config.q.width * min(nodes, 8 * config.link.most_held_out))
     if config.trainer.inference != "sampled" and config.task != "graph":
         passing = max((_inference_tables(net, config, survey) for net, _ in networks), key=sum)
-        sequential = [4 * nodes * classes] * (3 if config.em.rounds else 1)
+        sequential = [4 * nodes * classes] * (4 if config.em.rounds else 1)
     else:
         passing, sequential = [], [4 * max(pool, survey.valid) * classes]
     budget, held = table_budget(config.trainer), 0

@@ -180,7 +180,12 @@ def predict(
 
 
 def modules(
-    data: Any, nodes: Any = None, *, config: ConfigLike = None, quiet: bool = False, **options: Any
+    data: Any = None,
+    nodes: Any = None,
+    *,
+    config: ConfigLike = None,
+    quiet: bool = False,
+    **options: Any,
 ) -> tuple["QModule", "PModule"]:
     """An untrained q and p, for a Lightning Trainer of your own. The arguments are `fit`'s."""
     with _speaking(quiet):

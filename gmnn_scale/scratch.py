@@ -75,7 +75,7 @@ class Scratch:
         assert table is not None
         return table
 
-    def stack(self, num_rows: int, parts: Iterable[Tensor]) -> Tensor:
+    def stack(self, num_rows: int, parts: Iterable[Tensor], *, sequential: bool = False) -> Tensor:
         """A table from consecutive rows."""
 
         def chunks() -> Iterator[tuple[slice, Tensor]]:
@@ -84,7 +84,7 @@ class Scratch:
                 end += len(part)
                 yield slice(end - len(part), end), part
 
-        return self.collect(num_rows, chunks())
+        return self.collect(num_rows, chunks(), sequential=sequential)
 
     def tabulate(self, num_rows: int, width: int, rows_of: Callable[[slice], Tensor]) -> Tensor:
         """A table computed a few rows at a time, each of which takes ``width`` values to make."""

@@ -12,7 +12,7 @@ from gmnn_scale.nn.layers.sage import mean_coefficients
 
 
 def batches(job: Job) -> itertools.chain:
-    q, _ = gmnn_scale.modules(None, config=job.settings)
+    q, _ = gmnn_scale.modules(config=job.settings)
     loader = q.loader(schedule(q.run)[0])
     return itertools.chain.from_iterable(itertools.repeat(loader))
 
@@ -34,17 +34,19 @@ def products(job: Job) -> Work:
     triples = []
     blocks = next(batches(job)).neighbourhood.blocks
     for block, (in_width, out_width, _) in zip(blocks, layer_shapes(job), strict=True):
-        x = torch.randn(block.num_destinations, 2 * in_width, dtype=job.dtype)
-        weight = torch.randn(2 * in_width, out_width, dtype=job.dtype)
+        groups = block.groups or 1  # each of which skips the units that it drops
+        kept = round(out_width * (1 - job.dropout)) if block.groups else out_width
+        x = torch.randn(groups, block.num_destinations // groups, 2 * in_width, dtype=job.dtype)
+        weight = torch.randn(groups, 2 * in_width, kept, dtype=job.dtype)
         y = x @ weight
-        triples += [(x, weight, y.clone()), (x.T, y, weight.clone())]
+        triples += [(x, weight, y.clone()), (x.mT, y, weight.clone())]
         if block is not blocks[0]:  # features need no gradient
-            triples.append((y, weight.T, x.clone()))
-    return lambda: [torch.mm(left, right, out=out) for left, right, out in triples]
+            triples.append((y, weight.mT, x.clone()))
+    return lambda: [torch.bmm(left, right, out=out) for left, right, out in triples]
 
 
 def inference(job: Job) -> Work:
-    q, _ = gmnn_scale.modules(None, config=job.settings, trainer={"inference": "exact"})
+    q, _ = gmnn_scale.modules(config=job.settings, trainer={"inference": "exact"})
     return lambda: q.logits(np.arange(job.nodes))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_FEWEST_GROUPS, _MOST_GROUPS = 16, 160
+_FEWEST_GROUPS = 80  # fewer masks make the gradient noisier: 16 cost 0.7 points of accuracy
 _SMALLEST_GROUP, _FULL_GROUP = 256, 1024  # a small group's product is slow
 
 
@@ -26,7 +26,7 @@ def deal(columns: Tensor, inputs: Tensor) -> Dealt:
     count = len(inputs)
     if count < _FEWEST_GROUPS * _SMALLEST_GROUP:
         return Dealt(columns, inputs, 0)
-    groups = min(max(count // _FULL_GROUP, _FEWEST_GROUPS), _MOST_GROUPS)
+    groups = max(count // _FULL_GROUP, _FEWEST_GROUPS)
     rounds = -(-count // groups)
     filled = torch.cat([inputs, inputs[:1].expand(groups * rounds - count)])
     places = torch.arange(groups * rounds).view(groups, rounds).T.flatten()

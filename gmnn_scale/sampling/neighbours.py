@@ -91,7 +91,7 @@ class NeighbourSampler:
 
         ``fanout`` runs from the seeds outward. With ``in_place`` the first block indexes the whole
         feature table, which is then never copied, and no nodes are returned. With ``dealt``, on the
-        CPU, a large hidden layer's nodes come in groups, and not with the destinations first.
+        CPU, a large, outer hidden layer's nodes come in groups, without the destinations first.
         """
         nodes, groups = self._checked(seeds), 0
         blocks: list[Block] = []
@@ -102,9 +102,10 @@ class NeighbourSampler:
                 blocks.insert(0, self._block(draw, draw.sources, self._send(nodes), None, groups))
                 return blocks, None
             columns, inputs = self._relabel(nodes, draw.sources)
-            columns, inputs, next_groups = (
-                deal(columns, inputs) if dealt and not is_outermost else (columns, inputs, 0)
-            )
+            next_groups = 0
+            # Not the last hidden layer, where a seed's own row counts too much to share a mask.
+            if dealt and hop > 0 and not is_outermost:
+                columns, inputs, next_groups = deal(columns, inputs)
             own = columns[draw.indptr[:-1]] if next_groups else slice(0, len(nodes))
             blocks.insert(0, self._block(draw, columns, own, inputs, groups))
             nodes, groups = inputs, next_groups

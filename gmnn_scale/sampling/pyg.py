@@ -16,7 +16,7 @@ def require_compiled_sampler() -> None:
     if not (found.WITH_PYG_LIB or found.WITH_TORCH_SPARSE):
         raise UserError(
             "trainer.sampler is pyg, but PyG finds neither pyg-lib nor torch-sparse for this "
-            "torch. Run `pip install --no-build-isolation 'gmnn-scale[sparse]'`, or install "
+            "torch. Run `pip install --no-build-isolation torch-sparse`, or install "
             "pyg-lib from conda-forge, or use --trainer.sampler auto."
         )
 

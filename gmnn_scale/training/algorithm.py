@@ -18,6 +18,8 @@ from gmnn_scale.training.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
+_RIVALS = {"pretrain": (), "p": ("p",), "q": ("q", "pretrain")}
+
 
 class EMDriver(Driver):
     """Between the phases, it refreshes the caches that q and p learn from."""
@@ -42,15 +44,15 @@ class EMDriver(Driver):
                 self._done = len(self.phases) - 1
 
     def _refresh_cache(self, phase: Phase) -> None:
-        q, p, pool = self.model.q, self.model.p, self.problem.pool
+        q, p, logits_of = self.model.q, self.model.p, self.model.pool_logits
         if phase.name == "pretrain":  # q learns the gold labels, Eq. 12
             q.targets = self.problem.gold
         elif phase.name == "m_step":  # p learns each ŷ(n) from the ŷ around n, Eq. 16
-            p.targets = self._draw(q.logits(pool), phase)
+            p.targets = self._draw(logits_of(q), phase)
         elif self.config.em.teacher == "p":  # q learns p's distribution and the gold, Eq. 13
-            q.targets = self._distribution(p.logits(pool))
+            q.targets = self._distribution(logits_of(p))
         else:  # self-training
-            q.targets = self._draw(q.logits(pool), phase)
+            q.targets = self._draw(logits_of(q), phase)
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -93,10 +95,12 @@ class EMDriver(Driver):
 
     def _keep(self, phase: Phase, best: Snapshot) -> None:
         stage, snapshots = phase.stage, self.model.snapshots
-        if stage not in snapshots or best.valid > snapshots[stage].valid:
+        # The first E-step has the pretrained q to beat. The first p has no rival, so is no gain.
+        rivals = [snapshots[name] for name in _RIVALS[stage] if name in snapshots]
+        if rivals and best.valid > rivals[0].valid:
             self._last_better_round = phase.round
         if stage not in snapshots or self.model.q.replaces(best.valid, snapshots[stage].valid):
-            snapshots[stage] = best
+            self.model.keep(stage, best)
         if self.config.em.teacher == "p":  # p's distribution is large, and has served its purpose
             self.model.q.targets = self.problem.gold
 

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from gmnn_scale.config import Config
 from gmnn_scale.em.selection import select
+from gmnn_scale.scratch import row_chunks
 from gmnn_scale.training.modules import NodeModule, PModule, QModule, as_probabilities
 from gmnn_scale.training.problem import Problem
+from gmnn_scale.training.snapshot import Snapshot
 from gmnn_scale.training.trainable import Trainable
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,23 @@ class Model(Trainable):
         """(nodes, width) from q, which unlike p does not depend on the labels at hand."""
         stage = "pretrain" if predictor == "pretrain" else "q"
         return self._rows(stage, NodeModule.embeddings, nodes)
+
+    def keep(self, stage: str, snapshot: Snapshot) -> None:
+        self.snapshots[stage] = snapshot
+        self._tables.pop((stage, NodeModule.logits), None)
+
+    def pool_logits(self, module: NodeModule) -> Tensor:
+        """As the module is now. If that is a stage's best, one exact pass serves its scores too."""
+        problem, weights = self.problem, module.network.state_dict()
+        for stage, best in self.snapshots.items():
+            is_best = self.module(stage) is module and _equal(weights, best.weights)
+            if is_best and self.config.trainer.inference != "sampled":
+                parts = (
+                    self._rows(stage, NodeModule.logits, problem.pool[rows]).to(problem.device)
+                    for rows in row_chunks(len(problem.pool), problem.num_classes)
+                )
+                return problem.scratch.stack(len(problem.pool), parts, sequential=True)
+        return module.logits(problem.pool)
 
     def focus(self, nodes: np.ndarray) -> None:
         """Promise to ask for no other nodes, so that no others are computed."""
@@ -95,9 +114,13 @@ class Model(Trainable):
             everyone = np.arange(self.problem.graph.num_nodes)
             self._tables[stage, output] = infer(everyone if focus is None else focus)
         places = nodes if focus is None else focus.searchsorted(nodes)
-        return self._tables[stage, output][torch.tensor(places)]
+        return self._tables[stage, output].index_select(0, torch.tensor(places))
 
     def _evidence(self, predictor: str, nodes: np.ndarray) -> Tensor:
         return self.problem.evidence(
             len(nodes), lambda rows: self.probabilities(predictor, nodes[rows])
         )
+
+
+def _equal(weights: dict[str, Tensor], others: dict[str, Tensor]) -> bool:
+    return all(torch.equal(value, others[name].to(value.device)) for name, value in weights.items())

@@ -69,6 +69,7 @@ def test_masks_have_the_rate_and_are_unrelated_between_units_and_between_groups(
 @pytest.fixture
 def dealt_graph(make_graph, monkeypatch):
     monkeypatch.setattr(dealing, "_SMALLEST_GROUP", 1)
+    monkeypatch.setattr(dealing, "_FEWEST_GROUPS", 16)
     weights = np.random.default_rng(0).uniform(1, 2, 1500)
     return make_graph(random_edges(400, 1500), 400, weights=weights)
 
@@ -76,25 +77,26 @@ def dealt_graph(make_graph, monkeypatch):
 def logits_of(net, graph, *, dealt, in_place=True):
     features = feature_rows(graph.features, "none")
     sampler = NeighbourSampler(graph)
-    blocks, inputs = sampler.sample(np.arange(20), [4, 4, 4], in_place=in_place, dealt=dealt)
-    assert [block.groups for block in blocks] == [16 * dealt, 16 * dealt, 0]
+    blocks, inputs = sampler.sample(np.arange(20), [4, 4, 4, 4], in_place=in_place, dealt=dealt)
+    assert [block.groups for block in blocks] == [16 * dealt, 16 * dealt, 0, 0]
     return net(features if in_place else features.select(inputs), blocks)
 
 
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("layer", ["sage", "gcn", "gin"])
 def test_dealing_changes_no_logit(dealt_graph, layer, in_place):
-    net = network(8, layer=layer, depth=3)
+    net = network(8, layer=layer, depth=4)
     torch.testing.assert_close(
         *(logits_of(net, dealt_graph, dealt=dealt, in_place=in_place) for dealt in (False, True))
     )
 
 
 def test_neighbours_that_a_node_is_first_to_reach_get_groups_of_their_own(make_graph):
-    hubs = np.arange(500)
-    graph = make_graph(np.stack([hubs.repeat(12), 500 + np.arange(6000)], 1), 6500)
-    (first, last), _ = NeighbourSampler(graph).sample(hubs, [10, 1], dealt=True)
-    groups = last.pattern.columns.view(500, 11)[:, 1:] // (first.num_destinations // first.groups)
+    children = np.arange(200, 200 * (1 + 12 + 144))
+    graph = make_graph(np.stack([(children - 200) // 12, children], 1), int(children[-1]) + 1)
+    (first, second, _), _ = NeighbourSampler(graph).sample(np.arange(200), [-1, -1, 1], dealt=True)
+    read = second.pattern.columns[200 * 13 :].view(-1, 14)[:, 2:]  # after itself and its parent
+    groups = read // (first.num_destinations // first.groups)
     assert (groups.sort().values.diff() > 0).all()
 
 
@@ -103,7 +105,7 @@ def test_neighbours_that_a_node_is_first_to_reach_get_groups_of_their_own(make_g
 def test_a_network_has_the_gradients_of_plain_dropout(
     dealt_graph, monkeypatch, layer, in_bf16, tolerance
 ):
-    net, calls = network(8, layer=layer, depth=3, width=128, dropout=0.5).train(), []
+    net, calls = network(8, layer=layer, depth=4, width=128, dropout=0.5).train(), []
 
     def plain(groups, rate, rows, weight, bias):
         calls.append(len(rows))

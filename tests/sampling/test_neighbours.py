@@ -174,7 +174,7 @@ def test_pyg_without_a_compiled_sampler_gives_an_install_hint(graph, monkeypatch
     monkeypatch.setattr("torch_geometric.typing.WITH_PYG_LIB", False)
     monkeypatch.setattr("torch_geometric.typing.WITH_TORCH_SPARSE", False)
     for choose in lambda: require_backend("pyg"), lambda: make_sampler(graph, "cpu", "pyg"):
-        with pytest.raises(UserError, match=r"gmnn-scale\[sparse\]"):
+        with pytest.raises(UserError, match=r"pip install .* torch-sparse"):
             choose()
 
 

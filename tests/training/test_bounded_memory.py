@@ -12,6 +12,7 @@ from gmnn_scale.em.pool import pseudo_label_pool
 from gmnn_scale.footprint import estimate, suited_inference
 from gmnn_scale.graph.store import Role
 from gmnn_scale.settings import build_config, read_yaml
+from gmnn_scale.training.model import Model
 from gmnn_scale.training.modules import NodeModule
 from tests.support import ROOT, SMALL, Run, planted, write_npz
 
@@ -64,14 +65,40 @@ def test_sampled_predictions_have_the_reported_score(tmp_path):
     assert right.mean() == run.summary["test"] > 0.6
 
 
+def test_mixed_inference_validates_on_samples_and_reports_exact_scores(tmp_path):
+    runs = {
+        kind: Run(tmp_path / kind, {"trainer.inference": kind, "pretrain.epoch_steps": 30})
+        for kind in ("exact", "mixed", "sampled")
+    }
+    exact, mixed, sampled = (run.records[0]["valid"] for run in runs.values())
+    assert mixed == sampled != exact
+    assert (
+        runs["mixed"].summary["stages"]["pretrain"] == runs["exact"].summary["stages"]["pretrain"]
+    )
+
+
+@pytest.mark.parametrize("restore_best", [True, False])
+def test_sharing_passes_between_caches_and_scores_changes_nothing(
+    tmp_path, monkeypatch, restore_best
+):
+    settings = {"em.rounds": 3, "em.patience": None}
+    for phase in "pretrain", "m_step", "e_step":
+        settings |= {f"{phase}.restore_best": restore_best, f"{phase}.epoch_steps": 3}
+    shared = Run(tmp_path / "shared", settings)
+    monkeypatch.setattr(Model, "pool_logits", lambda _, module: module.logits(module.problem.pool))
+    apart = Run(tmp_path / "apart", settings)
+    assert shared.summary["stages"] == apart.summary["stages"]
+    shared.assert_same_model(apart)
+
+
 def test_only_the_split_and_the_pool_are_ever_computed(tmp_path, monkeypatch):
     split = np.arange(80), np.arange(80, 140), np.arange(140, 200)
     source = write_npz(tmp_path / "graph.npz", *planted(), *split)
     computed, passes, step = [], NodeModule._passes, NodeModule.training_step
 
-    def recording_passes(module, nodes):
+    def recording_passes(module, nodes, **options):
         computed.extend(nodes.tolist())
-        return passes(module, nodes)
+        return passes(module, nodes, **options)
 
     def recording_step(module, batch, index):
         computed.extend(batch.neighbourhood.nodes.tolist())
