@@ -118,7 +118,8 @@ class PhaseConfig:
     epoch_steps: int | None = None
     """Steps in an epoch, after which comes validation. null: one pass over the phase's nodes."""
     patience: int | None = None
-    """Stop after this many epochs without a better validation score. null: never."""
+    """Stop after this many epochs without a better validation score; for nodes, better by over
+    0.05 points. null: never."""
     restore_best: bool = True
     """Go on from the best epoch's weights and optimiser state, not from the last's."""
 
@@ -139,8 +140,8 @@ class EMConfig:
     rounds: int = 1
     """Most rounds to run. 0 trains q on the gold labels alone."""
     patience: int | None = 2
-    """Stop after this many rounds in which neither q nor p improved on validation. In the first
-    round, only q can. null: never."""
+    """Stop after this many rounds in which neither q nor p improved on validation, by over 0.05
+    points. In the first round, only q can. null: never."""
     teacher: Literal["p", "q"] = "p"
     """Whose labels q learns in an E-step. q: its own draw, which is self-training, with no p."""
     draw: Draw = "sample"

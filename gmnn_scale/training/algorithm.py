@@ -97,7 +97,7 @@ class EMDriver(Driver):
         stage, snapshots = phase.stage, self.model.snapshots
         # The first E-step has the pretrained q to beat. The first p has no rival, so is no gain.
         rivals = [snapshots[name] for name in _RIVALS[stage] if name in snapshots]
-        if rivals and best.valid > rivals[0].valid:
+        if rivals and best.valid > rivals[0].valid + self.model.q.least_gain:
             self._last_better_round = phase.round
         if stage not in snapshots or self.model.q.replaces(best.valid, snapshots[stage].valid):
             self.model.keep(stage, best)

@@ -35,6 +35,7 @@ class Learner(pl.LightningModule):
     """
 
     group = "q"  # of the settings that shape it
+    least_gain = 0.0  # on validation, that is worth more epochs
 
     def __init__(
         self, problem: LoadedGraph, run: Config, network: Network, in_width: int, num_valid: int

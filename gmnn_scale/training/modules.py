@@ -31,6 +31,7 @@ _Pass = tuple[Fold | None, Tensor, Inference]
 class NodeModule(Learner):
     """A network that learns the nodes' ``targets``."""
 
+    least_gain = 0.0005  # a large validation set finds a few more nodes right by luck alone
     problem: Problem
     features: Rows | None
     folds: int | None = None

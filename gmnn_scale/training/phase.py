@@ -43,7 +43,8 @@ class Position:
     extras: dict[str, Any] = field(default_factory=dict)  # for the next epoch's record
     steps: int = 0
     epochs: int = 0
-    best_epoch: int = 0
+    best_epoch: int = 0  # the last that renewed the patience
+    to_beat: float | None = None  # to renew it again
     # Of the epoch under way:
     seeds: int = 0
     seconds: float = 0.0
@@ -193,8 +194,8 @@ class PhaseRun(pl.Callback):
         if self._device.type == "cuda":
             record["gpu_memory_gb"] = torch.cuda.max_memory_allocated(self._device) / 1e9
         self._observer.epoch_ended(record | position.extras)
-        if self._best is None or valid > self._best.valid:
-            position.best_epoch = position.epochs
+        if self._best is None or valid > max(self._best.valid, position.to_beat or 0):
+            position.best_epoch, position.to_beat = position.epochs, valid + module.least_gain
         if self._best is None or module.replaces(valid, self._best.valid):
             self._best = module.snapshot(valid, phase.round)
             if phase.config.restore_best:

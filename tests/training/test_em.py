@@ -168,16 +168,39 @@ def test_each_round_draws_once_and_every_step_reads_its_rounds_cache(tmp_path, m
         assert all(torch.equal(values, by_q[0]) for values in by_q)
 
 
+@pytest.mark.parametrize(
+    ("scores", "rounds"),
+    [
+        ([0.5, 0.9, 0.5], 1),  # a first p, however good, gains nothing from a second round
+        ([0.5, 0.4, 0.6, 0.4, 0.6], 2),
+        ([0.5, 0.4, 0.6, 0.5, 0.6, 0.5, 0.5], 3),
+        ([0.5, 0.4, 0.6, 0.4, 0.7, 0.3, 0.7], 3),
+    ],
+)
+def test_a_round_must_improve_on_what_came_before(tmp_path, monkeypatch, scores, rounds):
+    coming = iter(scores)  # of pretraining, then of p and q in turn
+    monkeypatch.setattr(NodeModule, "validate", lambda _: next(coming))
+    budgets = {f"{phase}.steps": 1 for phase in ("pretrain", "m_step", "e_step")}
+    run = Run(tmp_path, budgets | {"em.rounds": 9, "em.patience": 1})
+    assert run.records[-1]["round"] == rounds
+
+
+@pytest.mark.parametrize(("gain", "epochs"), [(0.0002, 3), (0.0003, 9)])
+def test_small_gains_renew_patience_only_once_they_add_up(tmp_path, monkeypatch, gain, epochs):
+    coming = itertools.count(0.5, gain)
+    monkeypatch.setattr(NodeModule, "validate", lambda _: next(coming))
+    budget = {"pretrain.steps": 9, "pretrain.epoch_steps": 1, "pretrain.patience": 2}
+    run = Run(tmp_path, budget | {"em.rounds": 0})
+    assert len(run.records) == epochs
+    assert run.checkpoint["stages"]["pretrain"]["valid"] == run.records[-1]["valid"]
+
+
 def test_training_stops_once_validation_has_converged(tmp_path):
     budgets = {"pretrain.steps": 5000, "pretrain.patience": 3, "em.rounds": 50, "em.patience": 1}
     records = Run(tmp_path, budgets).records
     pretraining = [record["valid"] for record in records if record["phase"] == "pretrain"]
     assert len(pretraining) == np.argmax(pretraining) + 1 + 3
-    last = records[-1]["round"]
-    assert 1 < last < 50
-    for phase in "m_step", "e_step":
-        scores = [(r["round"] == last, r["valid"]) for r in records if r["phase"] == phase]
-        assert max(v for is_last, v in scores if is_last) <= max(v for old, v in scores if not old)
+    assert 1 <= records[-1]["round"] < 50
 
 
 @pytest.mark.parametrize(
