@@ -17,7 +17,7 @@ SHORT = [f"--{phase}.steps=50" for phase in ("pretrain", "m_step", "e_step")] + 
 SIZES = {
     "tiny": ("generated:demo", []),
     "medium": ("generated:arxiv", []),
-    "large": ("generated:products", SHORT),
+    "large": ("generated:products,nodes=1200000", SHORT),
 }
 
 

@@ -1,5 +1,6 @@
 """How much memory and disk a run needs, from the graph's sizes alone."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -60,9 +61,7 @@ def suited_inference(config: Config, survey: Survey, memory: int) -> str:
     """An exact pass reads its tables and the features at random, so both must stay in memory."""
     if -1 in config.q.fanout_per_hop:  # sampling would bound nothing
         return "exact"
-    tables = max(
-        sum(_inference_tables(net, config, survey)) for net, _ in _networks(config, survey)
-    )
+    tables = max(sum(_inference_tables(*net, config, survey)) for net in _networks(config, survey))
     if survey.nodes > _MOST_EXACT_NODES or tables + survey.feature_bytes > memory / 2:
         return "sampled"
     if config.task != "node" or survey.edges < _EDGES_OF_A_SLOW_PASS:
@@ -93,7 +92,7 @@ def estimate(config: Config, survey: Survey) -> Footprint:
         shared += 4 * survey.edges
         lasting.append(4 * config.q.width * min(nodes, 8 * config.link.most_held_out))
     if config.trainer.inference != "sampled" and config.task != "graph":
-        passing = max((_inference_tables(net, config, survey) for net, _ in networks), key=sum)
+        passing = max((_inference_tables(*net, config, survey) for net in networks), key=sum)
         sequential = [4 * nodes * classes] * (4 if config.em.rounds else 1)
     else:
         passing, sequential = [], [4 * max(pool, survey.valid) * classes]
@@ -138,14 +137,22 @@ def _value_bytes(config: Config) -> int:
     return 2 if config.trainer.precision == "bf16" else 4
 
 
-def _inference_tables(network: NetworkConfig, config: Config, survey: Survey) -> list[int]:
-    """The tables that are alive at once in a layer-wise pass."""
-    widths = [network.width] * 2
-    if network.layer in ("gcn", "sage") and not network.residual and network.depth <= 3:
-        widths = [2 * survey.classes, *[network.width] * (network.depth - 2)]  # projected at once
-    if network.layer in ("khop", "gat", "mpnn"):
-        widths.append(network.width)
-    return [survey.nodes * width * _value_bytes(config) for width in widths]
+def _inference_tables(
+    network: NetworkConfig, in_width: int, config: Config, survey: Survey
+) -> list[int]:
+    """The tables that are alive at once in a layer-wise pass: a hop's input, and its output."""
+    width, copies = network.width, 2 if network.layer == "sage" else 1
+    if network.layer in ("gcn", "sage") and not network.residual:
+        # A table is projected by the layer that reads it, if that narrows it.
+        last = survey.classes if config.task == "node" else width
+        projects_features = survey.sparse or in_width > width
+        chain = [projects_features * copies * (width if network.depth > 1 else last)]
+        chain += [width] * (network.depth - 2)
+        chain += [copies * last if last < width else width] * (network.depth > 1)
+        widths = list(max(itertools.pairwise([*chain, 0]), key=sum))
+    else:
+        widths = [width] * (3 if network.layer in ("khop", "gat", "mpnn") else 2)
+    return [survey.nodes * columns * _value_bytes(config) for columns in widths]
 
 
 def _nodes_per_seed(config: Config, survey: Survey) -> float:

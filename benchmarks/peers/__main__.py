@@ -4,8 +4,8 @@
     python benchmarks/peers --root DIR
 
 Each side is a process of its own, and they take turns. A peer gets a tuned allocator and the
-fastest of its variants. We get no environment variable. Memory is a process's peak, mapped files
-included.
+fastest of its variants. We set up our own process, as for any user. Memory is a process's peak,
+mapped files included.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from sides import Fit, FitByTheClock, Served, Side, closing_all, fastest
 
 from gmnn_scale.baselines.methods import PUBLISHED
 from gmnn_scale.datasets import open_source
+from gmnn_scale.graph.bfloat16 import narrow
 from gmnn_scale.settings import Settings, build_config, merge, read_yaml
 from gmnn_scale.training.hardware import has_bf16
 
@@ -37,7 +38,14 @@ GRAPHS = {
     "valid=0.0002",
 }
 WORKS = "sage", "fp32", "gcn", "gat", "gin", "sampling", "inference", "epoch"
-TUNED_ALLOCATOR = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
+# What we arrange for ourselves: memory that is reused, in huge pages, and a small oneDNN cache.
+TUNED = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
+    ":glibc.malloc.hugetlb=1",
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16",
+    "LRU_CACHE_CAPACITY": "16",
+    "DGLBACKEND": "pytorch",
+}
 THROUGH_THE_API = (
     "import json, sys, torch, gmnn_scale; gmnn_scale.fit(config=json.loads(sys.argv[1]))"
 )
@@ -55,8 +63,12 @@ class Contest:
         if not isinstance(features, np.ndarray):
             parts = features.values, features.indices, features.indptr
             features = scipy.sparse.csr_array(parts, features.shape).toarray()
-        arrays = {"features": features, "train": split.train, "valid": split.valid}
-        arrays |= {name: getattr(graph, name) for name in ("indptr", "indices", "labels")}
+        indices = graph.indices.astype(np.int64)
+        targets = np.repeat(np.arange(graph.num_nodes), np.diff(graph.indptr))
+        arrays = {"features_fp32": features, "features_bf16": narrow(features).view(np.int16)}
+        arrays |= {"indptr": graph.indptr, "indices": indices, "indices_int32": graph.indices}
+        arrays |= {"edge_index": np.stack([indices, targets]), "labels": graph.labels.astype(int)}
+        arrays |= {"train": split.train, "valid": split.valid}
         for name, array in arrays.items():
             np.save(folder / name, array)
         self._num_train = len(split.train)
@@ -78,7 +90,7 @@ class Contest:
             row = {"recipe": "none", "data.scaling": "binary_row", "pretrain.steps": 10**6}
             settings = merge(self._data, PUBLISHED["gcn"], row, {"trainer.precision": "fp32"})
             yield "fit", self._fit(settings, kind=FitByTheClock)
-            ways = "dense", "sparse edges", "sparse features", "sparse edges, sparse features"
+            ways = "dense", "sparse features", "sparse edges, sparse features"
             yield "PyG", self._peer("pyg", work, settings, *ways)
             return
         settings = self._ogb_settings(work)
@@ -96,9 +108,12 @@ class Contest:
             yield "DGL", self._served(self._options.dgl, "with_dgl", work, settings)
             return
         name = "sampling" if work == "sampling" else "step"
-        yield "DGL", self._peer("dgl", name, settings, "neighbours", "LABOR")
+        also = ", fp32" if work == "gat" else ""  # in which the peers' attention can be faster
+        ways = dict.fromkeys(["neighbours", "LABOR", f"LABOR{also}"])
+        yield "DGL", self._peer("dgl", name, settings, *ways)
         if work not in ("sage", "fp32"):
-            yield "PyG", self._peer("pyg", name, settings, "sparse", "edge_index")
+            ways = dict.fromkeys(["sparse", "edge_index", f"sparse{also}"])
+            yield "PyG", self._peer("pyg", name, settings, *ways)
 
     def _ogb_settings(self, work: str) -> Settings:
         in_bf16 = work != "fp32" and has_bf16(torch.device("cpu"))
@@ -137,13 +152,12 @@ class Contest:
     ) -> Side:
         config = build_config(settings)
         job = self._job | vars(config.q) | {"work": work, "variant": variant}
-        job["precision"] = config.trainer.precision
+        job["precision"] = "fp32" if "fp32" in variant else config.trainer.precision
         job["settings"] = settings | {"trainer.accelerator": "cpu"}
         if size := config.q.batch_size:  # we cut a pass into equal batches, a few seeds smaller
             job["batch_size"] = self._num_train // -(-self._num_train // size)
-        tuned = {"GLIBC_TUNABLES": TUNED_ALLOCATOR, "DGLBACKEND": "pytorch"}
         command = [python, HERE / f"{script}.py", json.dumps(job)]
-        return self._warm(Served(command, variant, **({} if script == "ours" else tuned)))
+        return self._warm(Served(command, variant, **({} if script == "ours" else TUNED)))
 
     def _warm(self, side: Side) -> Side:
         side.turn(self._options.seconds)
@@ -171,7 +185,7 @@ def main() -> None:
     parser.add_argument("--graphs", nargs="+", default=GRAPHS, help="or sources, with dense rows")
     parser.add_argument("--small", nargs="+", default=["cora", "pubmed"], help="for `epoch`")
     parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0, help="the least length of a turn")
     options = parser.parse_args()
     for python in options.dgl, options.pyg:

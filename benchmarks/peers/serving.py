@@ -31,9 +31,18 @@ def serve(*works: Callable[[Job], Work]) -> None:
 
 
 def load(job: Job, name: str) -> Tensor:
-    """Features come in the job's precision, as ours do."""
-    values = torch.from_numpy(np.load(f"{job.folder}/{name}.npy"))
-    return values.to(job.dtype) if name == "features" else values.long()
+    """In its final form, so that no conversion counts towards a side's memory."""
+    if name == "features":
+        bits = np.load(f"{job.folder}/features_{job.precision}.npy")
+        return torch.from_numpy(bits).view(job.dtype)
+    return torch.from_numpy(np.load(f"{job.folder}/{name}.npy"))
+
+
+def adam(job: Job, model: nn.Module) -> torch.optim.Optimizer:
+    can_fuse = torch.__version__ >= "2.4"
+    return torch.optim.Adam(
+        model.parameters(), job.lr, weight_decay=job.weight_decay, fused=can_fuse
+    )
 
 
 def endless(batches: Iterable) -> Callable[[], Any]:
@@ -70,7 +79,7 @@ class Stack(nn.ModuleList):
 
 def training(job: Job, model: nn.Module, next_batch: Callable[[], tuple]) -> Work:
     """A batch is its labels, then the model's arguments."""
-    optimizer = torch.optim.Adam(model.parameters(), job.lr, weight_decay=job.weight_decay)
+    optimizer = adam(job, model)
 
     def step() -> None:
         labels, *arguments = next_batch()

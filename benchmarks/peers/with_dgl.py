@@ -37,7 +37,7 @@ def sampling(job: Job) -> Callable[[], tuple]:
     train = load(job, "train")
     items = gb.ItemSet((train, load(job, "labels")[train]), names=("seed_nodes", "labels"))
     pipe = gb.ItemSampler(items, batch_size=job.batch_size, shuffle=True, drop_last=True)
-    sample = pipe.sample_layer_neighbor if job.variant == "LABOR" else pipe.sample_neighbor
+    sample = pipe.sample_layer_neighbor if "LABOR" in job.variant else pipe.sample_neighbor
     pipe = sample(graph, job.fanout[::-1])  # DGL lists the outermost hop first
     next_batch = endless(gb.DataLoader(pipe.fetch_feature(store, node_feature_keys=["x"])))
 
@@ -54,7 +54,7 @@ def step(job: Job) -> Work:
 
 def inference(job: Job) -> Work:
     """One pass over the whole graph, which is faster than DGL's layer-wise batches."""
-    indptr, indices = load(job, "indptr").int(), load(job, "indices").int()
+    indptr, indices = load(job, "indptr").int(), load(job, "indices_int32")
     graph = dgl.graph(("csc", (indptr, indices, indices[:0])), num_nodes=len(indptr) - 1)
     model, features = network(job).eval(), load(job, "features")
     return torch.no_grad()(lambda: model(features, [graph] * len(model)))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from serving import Job, Stack, Work, endless, gin_mlp, layer_shapes, load, serve, training
+from serving import Job, Stack, Work, adam, endless, gin_mlp, layer_shapes, load, serve, training
 from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
@@ -18,17 +18,12 @@ from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 from torch_sparse import SparseTensor
 
 
-def edge_index(job: Job) -> Tensor:
-    """Sorted by destination."""
-    return torch.stack([load(job, "indices"), torch.repeat_interleave(load(job, "indptr").diff())])
-
-
 def network(job: Job) -> Stack:
     def layer(in_width: int, out_width: int, is_last: bool) -> nn.Module:
         if job.layer == "sage":
             return SAGEConv(in_width, out_width)
-        if job.layer == "gcn":  # its own normalisation needs a square matrix
-            return GCNConv(in_width, out_width, normalize=False, aggr="mean")
+        if job.layer == "gcn":  # GCNConv needs a square matrix, and projects before it aggregates
+            return SAGEConv(in_width, out_width, root_weight=False)
         if job.layer == "gin":
             return GINConv(gin_mlp(job, in_width, out_width))
         head_width = out_width if is_last else out_width // job.heads
@@ -36,14 +31,13 @@ def network(job: Job) -> Stack:
 
     def apply_layer(conv: nn.Module, block: tuple[Any, int], x: Tensor, _: bool) -> Tensor:
         edges, count = block
-        x = conv(x, edges)[:count] if job.layer == "gcn" else conv((x, x[:count]), edges)
-        return x.to(job.dtype)  # an fp32 bias widens some layers' output
+        return conv((x, x[:count]), edges).to(job.dtype)  # an fp32 bias widens some outputs
 
     return Stack(job, [layer(*shape) for shape in layer_shapes(job)], apply_layer)
 
 
 def sampling(job: Job) -> Callable[[], tuple]:
-    data = Data(load(job, "features"), edge_index(job), y=load(job, "labels"))
+    data = Data(load(job, "features"), load(job, "edge_index"), y=load(job, "labels"))
     options = {"batch_size": job.batch_size, "shuffle": True, "drop_last": True, "is_sorted": True}
     next_batch = endless(NeighborLoader(data, job.fanout, load(job, "train"), **options))
 
@@ -52,7 +46,7 @@ def sampling(job: Job) -> Callable[[], tuple]:
         nodes = list(itertools.accumulate(batch.num_sampled_nodes))
         for hop, num_edges in enumerate(itertools.accumulate(batch.num_sampled_edges)):
             edges = batch.edge_index[:, :num_edges]
-            if job.variant == "sparse":
+            if "sparse" in job.variant:
                 sizes = nodes[hop], nodes[hop + 1]
                 edges = SparseTensor(
                     edges[1], col=edges[0], sparse_sizes=sizes, is_sorted=True, trust_data=True
@@ -75,11 +69,12 @@ class Gcn(nn.Module):
         self.first = GCNConv(job.features, job.width, cached=True)
         self.second = GCNConv(job.width, job.classes, cached=True)
         self.rate = job.dropout
+        if "sparse features" in job.variant:  # PyG's Linear takes no SparseTensor
+            self.first.lin.forward = lambda x: x @ self.first.lin.weight.T.contiguous()
 
-    def forward(self, x: Tensor, edges: Any) -> Tensor:
-        if x.is_sparse:
-            values = F.dropout(x.values(), self.rate, self.training)
-            x = torch.sparse_coo_tensor(x.indices(), values, x.shape, is_coalesced=True)
+    def forward(self, x: Tensor | SparseTensor, edges: Any) -> Tensor:
+        if isinstance(x, SparseTensor):
+            x = x.set_value(F.dropout(x.storage.value(), self.rate, self.training), layout="coo")
         else:
             x = F.dropout(x, self.rate, self.training)
         x = F.dropout(self.first(x, edges).relu_(), self.rate, self.training)
@@ -88,13 +83,13 @@ class Gcn(nn.Module):
 
 def epoch(job: Job) -> Work:
     """A step on the whole graph, and a validation."""
-    x, edges, labels = load(job, "features"), edge_index(job), load(job, "labels")
+    x, edges, labels = load(job, "features"), load(job, "edge_index"), load(job, "labels")
     train, valid, model = load(job, "train"), load(job, "valid"), Gcn(job)
     if "sparse edges" in job.variant:
         edges = SparseTensor.from_edge_index(edges, sparse_sizes=(len(x), len(x))).t()
     if "sparse features" in job.variant:
-        x = x.to_sparse()
-    optimizer = torch.optim.Adam(model.parameters(), job.lr, weight_decay=job.weight_decay)
+        x = SparseTensor.from_dense(x).fill_cache_()
+    optimizer = adam(job, model)
 
     def work() -> float:
         optimizer.zero_grad()

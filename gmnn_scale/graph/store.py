@@ -131,6 +131,14 @@ class Graph:
                 )
         return Split(train, valid, test)
 
+    def require_sound_features(self) -> None:
+        """Kernels check no bounds, and opening a store does not read its sparse features."""
+        features = self.features
+        if isinstance(features, SparseFeatures):
+            largest = features.indices.view(np.uint32).max(initial=0)
+            if largest >= self.num_features or np.diff(features.indptr).min() < 0:
+                raise damaged(self.path, "its sparse features point outside their matrix")
+
     def dense_rows(self, nodes: np.ndarray | slice) -> np.ndarray:
         """These nodes' rows of dense features as float32, whichever width the store has."""
         assert isinstance(self.features, np.ndarray)

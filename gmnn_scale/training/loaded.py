@@ -68,6 +68,7 @@ class LoadedGraph:
         self.scratch = Scratch(table_budget(config.trainer))
         resident = backend == "torch"
         is_shared = ranks.placement.devices > 1 and not (resident and device.type == "cuda")
+        graph.require_sound_features()
         self.features = feature_rows(
             graph.features,
             config.data.scaling,

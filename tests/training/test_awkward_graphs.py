@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import gmnn_scale
 from tests.support import Run, planted, write_npz
 
 SPLIT = np.arange(80), np.arange(80, 200), np.arange(200, 400)
@@ -35,3 +36,14 @@ def test_a_tiny_validation_set_does_not_keep_barely_trained_weights(tmp_path):
     at_the_end = Run(tmp_path / "end", settings | {"pretrain.epoch_steps": 60})
     assert sum(record["valid"] for record in each_step.records) > 30
     each_step.assert_same_model(at_the_end)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "value"),
+    [("indices", np.int32, 400), ("indices", np.int32, -1), ("indptr", np.int64, 10**9)],
+)
+def test_damaged_sparse_features_are_refused(tmp_path, name, dtype, value):
+    store = gmnn_scale.prepare("generated:nodes=200,features=400,words=5", out=tmp_path / "store")
+    np.memmap(store.path / f"feature_{name}.bin", dtype, "r+")[7] = value
+    with pytest.raises(gmnn_scale.UserError, match="is damaged: its sparse features"):
+        Run(tmp_path / "run", {"data.source": str(store.path)})

@@ -8,13 +8,17 @@ import torch
 import gmnn_scale
 from gmnn_scale import footprint, runs, scratch
 from gmnn_scale.datasets import open_source, survey_source
+from gmnn_scale.datasets.survey import measure
 from gmnn_scale.em.pool import pseudo_label_pool
 from gmnn_scale.footprint import estimate, suited_inference
 from gmnn_scale.graph.store import Role
+from gmnn_scale.inference import LayerwiseInference
+from gmnn_scale.nn.features import feature_rows
+from gmnn_scale.sampling.neighbours import NeighbourSampler
 from gmnn_scale.settings import build_config, read_yaml
 from gmnn_scale.training.model import Model
 from gmnn_scale.training.modules import NodeModule
-from tests.support import ROOT, SMALL, Run, planted, write_npz
+from tests.support import ROOT, SMALL, Run, network, planted, write_npz
 
 
 @pytest.mark.parametrize(
@@ -56,6 +60,32 @@ def test_features_in_16_bits_learn_as_well(tmp_path, precision):
     assert narrow.checkpoint["graph"] != wide.checkpoint["graph"]
     for stage, scores in wide.summary["stages"].items():
         assert narrow.summary["stages"][stage] == pytest.approx(scores, abs=0.03)
+
+
+@pytest.mark.parametrize("depth", [2, 3, 4])
+@pytest.mark.parametrize("features", [8, 50])
+@pytest.mark.parametrize(("task", "outputs"), [("node", 4), ("link", 32)])
+@pytest.mark.parametrize("layer", ["gcn", "sage"])
+def test_the_estimate_has_the_tables_that_inference_holds(
+    monkeypatch, layer, task, outputs, features, depth
+):
+    graph = open_source(f"generated:nodes=300,classes=4,features={features}")
+    shape = {"layer": layer, "depth": depth, "width": 32}
+    config = build_config({f"q.{key}": value for key, value in shape.items()} | {"task": task})
+    peaks = []
+
+    class Watched(scratch.Scratch):
+        def zeros(self, *arguments, **options):
+            table = super().zeros(*arguments, **options)
+            peaks.append(self.held)
+            return table
+
+    monkeypatch.setattr(scratch, "VALUES_AT_ONCE", 4000)
+    net, sampler = network(features, outputs, **shape), NeighbourSampler(graph)
+    inference = LayerwiseInference(net, sampler, np.arange(300), features, 10**5, Watched())
+    inference(feature_rows(graph.features, "none"))
+    tables = footprint._inference_tables(config.q, features, config, measure(graph, 0))
+    assert sum(tables) == max(peaks)
 
 
 def test_sampled_predictions_have_the_reported_score(tmp_path):

@@ -20,7 +20,7 @@ def mean_coefficients(block: Block) -> Tensor:
     """1 for a node itself, and each neighbour's part in the weighted mean."""
     is_plain = block.edge_weights is None  # which spares a read from all over memory
     totals = block.degrees.clamp(min=1) if is_plain else block.strengths[block.destinations]
-    return block.coefficients(1 / totals)
+    return block.coefficients(1 / totals.float())
 
 
 def _fp32_on_gpu(x: Rows) -> Tensor:

@@ -136,7 +136,7 @@ class LinkModule(Learner):
     @functools.cached_property
     def _validation(self) -> tuple[np.ndarray, Inference]:
         nodes = np.unique(_nodes_in(self.problem.held_out["valid"], self.run.metric == "mrr"))
-        return nodes, self._inference(nodes, self.network)
+        return nodes, self._inference(nodes, self.network, to_validate=True)
 
     def _embedded(self, nodes: np.ndarray, inference: Inference) -> Tensor:
         with self._evaluating():
