@@ -9,8 +9,9 @@ mapped files included.
 """
 
 import argparse
+import contextlib
+import functools
 import json
-import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import torch
-from sides import Fit, FitByTheClock, Served, Side, closing_all, fastest
+from sides import Fit, FitByTheClock, Served, Side, alternate, fastest
 
 from gmnn_scale.baselines.methods import PUBLISHED
 from gmnn_scale.datasets import open_source
@@ -75,14 +76,19 @@ class Contest:
         self._job = {"folder": str(folder), "nodes": graph.num_nodes}
         self._job |= {"features": graph.num_features, "classes": len(graph.classes)}
 
-    def run(self, work: str) -> dict[str, Side]:
-        with closing_all() as sides:
-            for name, side in self._entrants(work):
-                sides[name] = side
-            for _ in range(3 if work == "inference" else self._options.rounds):
-                for side in sides.values():
-                    side.times.append(side.turn(self._options.seconds))
-        return sides
+    def run(self, work: str) -> None:
+        """Each of the others takes turns with our first side."""
+        entrants, options, rows = self._entrants(work), self._options, []
+        name, ours = next(entrants)
+        with contextlib.closing(ours):
+            for other_name, other in entrants:
+                with contextlib.closing(other):
+                    ratio = alternate(ours, other, options.rounds, options.seconds)
+                rows.append((other_name, other, ratio))
+        for title, side, ratio in (name, ours, 1), *rows:
+            label = f"{title} ({side.variant})" if side.variant else title
+            memory = f"{side.peak_bytes / 1e9:.1f} GB"
+            print(f"  {label:36}{1000 * side.median:9.1f} ms{ratio:7.2f}x{memory:>10}", flush=True)
 
     def _entrants(self, work: str) -> Iterator[tuple[str, Side]]:
         """Ours comes first."""
@@ -112,7 +118,7 @@ class Contest:
         ways = dict.fromkeys(["neighbours", "LABOR", f"LABOR{also}"])
         yield "DGL", self._peer("dgl", name, settings, *ways)
         if work not in ("sage", "fp32"):
-            ways = dict.fromkeys(["sparse", "edge_index", f"sparse{also}"])
+            ways = dict.fromkeys(["edge_index", f"sparse{also}", "sparse"])
             yield "PyG", self._peer("pyg", name, settings, *ways)
 
     def _ogb_settings(self, work: str) -> Settings:
@@ -144,8 +150,8 @@ class Contest:
 
     def _peer(self, name: str, work: str, settings: Settings, *variants: str) -> Side:
         python = getattr(self._options, name)
-        started = (self._served(python, f"with_{name}", work, settings, way) for way in variants)
-        return fastest(started, self._options.seconds)
+        start = functools.partial(self._served, python, f"with_{name}", work, settings)
+        return fastest(start, variants, self._options.seconds)
 
     def _served(
         self, python: Any, script: str, work: str, settings: Settings, variant: str = ""
@@ -162,17 +168,6 @@ class Contest:
     def _warm(self, side: Side) -> Side:
         side.turn(self._options.seconds)
         return side
-
-
-def report(title: str, sides: dict[str, Side]) -> None:
-    """A ratio is the median over the rounds, of a side's time divided by the first side's."""
-    print(title)
-    ours = next(iter(sides.values()))
-    for name, side in sides.items():
-        ratio = statistics.median(a / b for a, b in zip(side.times, ours.times, strict=True))
-        label = f"{name} ({side.variant})" if side.variant else name
-        memory = f"{side.peak_bytes / 1e9:5.1f} GB"
-        print(f"  {label:36}{1000 * side.median:9.1f} ms{ratio:7.2f}x{memory:>10}", flush=True)
 
 
 def main() -> None:
@@ -198,7 +193,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             contest = Contest(GRAPHS.get(name, name), options, Path(folder))
             for work in works:
-                report(f"{name}: {work}", contest.run(work))
+                print(f"{name}: {work}", flush=True)
+                contest.run(work)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Processes that take turns at the CPU."""
 
-import contextlib
 import json
 import os
 import re
@@ -10,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -100,23 +99,21 @@ class FitByTheClock(Fit):
         return self._timed(seconds)[1]
 
 
-def fastest(variants: Iterable[Side], seconds: float) -> Side:
-    """Each warms up and has a trial, with the best one so far waiting beside it."""
-    best, best_time = None, float("inf")
-    for side in variants:
-        side.turn(seconds)
-        if (trial := side.turn(seconds)) < best_time:
-            side, best, best_time = best, side, trial
-        if side:
-            side.close()
-    return best
+def fastest(start: Callable[[str], Side], variants: Sequence[str], seconds: float) -> Side:
+    """Each has a trial, alone, since two can outgrow the memory."""
+    trials = {}
+    for variant in variants:
+        side = start(variant)
+        trials[variant] = side.turn(seconds)
+        if variant == variants[-1] == min(trials, key=trials.get):
+            return side
+        side.close()
+    return start(min(trials, key=trials.get))
 
 
-@contextlib.contextmanager
-def closing_all() -> Iterator[dict[str, Side]]:
-    sides: dict[str, Side] = {}
-    try:
-        yield sides
-    finally:
-        for side in sides.values():
-            side.close()
+def alternate(ours: Side, other: Side, rounds: int, seconds: float) -> float:
+    """The median over the rounds, of the other's time divided by ours."""
+    for _ in range(rounds):
+        for side in ours, other:
+            side.times.append(side.turn(seconds))
+    return statistics.median(a / b for a, b in zip(other.times, ours.times[-rounds:], strict=True))

@@ -88,6 +88,7 @@ def epoch(job: Job) -> Work:
     if "sparse edges" in job.variant:
         edges = SparseTensor.from_edge_index(edges, sparse_sizes=(len(x), len(x))).t()
     if "sparse features" in job.variant:
+        model(x, edges)  # normalises the edges, for which GCNConv needs dense rows
         x = SparseTensor.from_dense(x).fill_cache_()
     optimizer = adam(job, model)
 
