@@ -6,10 +6,12 @@ import functools
 import gc
 import os
 import platform
+import threading
 from collections.abc import Iterator
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _GLIBC_CEILINGS = {_M_TRIM_THRESHOLD: 2**26, _M_MMAP_THRESHOLD: 2**25}
+_reusing = threading.Lock()
 
 
 def configure_before_torch() -> None:
@@ -52,13 +54,20 @@ def collector_paused() -> Iterator[None]:
 
 @contextlib.contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Keep freed buffers for the next step, where glibc would unmap them and fault them in anew."""
+    """Keep freed buffers for the next step, where glibc would unmap them and fault them in anew.
+
+    It may be nested.
+    """
+    if not _reusing.acquire(blocking=False):
+        yield
+        return
     _set_allocator({_M_TRIM_THRESHOLD: 2**31 - 1, _M_MMAP_THRESHOLD: 2**29})
     try:
         yield
     finally:
         _set_allocator(_GLIBC_CEILINGS)
         release_freed_memory()
+        _reusing.release()
 
 
 def release_freed_memory() -> None:

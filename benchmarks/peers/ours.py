@@ -1,6 +1,7 @@
 """Our side of what `fit` does not time by itself, through the Python API."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -9,12 +10,15 @@ from serving import Job, Work, layer_shapes, serve
 import gmnn_scale
 from gmnn_scale.em.schedule import schedule
 from gmnn_scale.nn.layers.sage import mean_coefficients
+from gmnn_scale.training.loader import Epochs
 
 
-def batches(job: Job) -> itertools.chain:
+def batches(job: Job) -> Iterator:
+    """As a user's own Trainer gets them."""
     q, _ = gmnn_scale.modules(config=job.settings)
-    loader = q.loader(schedule(q.run)[0])
-    return itertools.chain.from_iterable(itertools.repeat(loader))
+    return itertools.chain.from_iterable(
+        itertools.repeat(Epochs(lambda: q.loader(schedule(q.run)[0])))
+    )
 
 
 def sampling(job: Job) -> Work:

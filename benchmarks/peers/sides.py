@@ -46,7 +46,8 @@ class Side(ABC):
 
     def _failure(self) -> RuntimeError:
         self._errors.seek(0)
-        return RuntimeError(f"{self._process.args} ended early:\n{self._errors.read()[-2000:]}")
+        ending = f"{self._process.args} ended with status {self._process.wait()}"
+        return RuntimeError(f"{ending}:\n{self._errors.read()[-2000:]}")
 
 
 class Served(Side):

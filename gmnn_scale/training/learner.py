@@ -16,6 +16,7 @@ from gmnn_scale.em.schedule import Phase
 from gmnn_scale.hashing import derive_key
 from gmnn_scale.inference import Inference, LayerwiseInference, SampledInference
 from gmnn_scale.nn.network import Network
+from gmnn_scale.process import reusing_memory
 from gmnn_scale.training.loaded import LoadedGraph
 from gmnn_scale.training.loader import Steps
 from gmnn_scale.training.snapshot import Snapshot
@@ -115,8 +116,11 @@ class Learner(pl.LightningModule):
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
         device, in_bf16 = self.problem.device, self.run.trainer.precision == "bf16"
-        self.to(device).eval()  # a Trainer leaves the module on the CPU
-        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=in_bf16):
+        if self.device != device:  # a Trainer leaves the module on the CPU
+            self.to(device)
+        self.eval()
+        autocast = torch.autocast(device.type, torch.bfloat16, enabled=in_bf16)
+        with reusing_memory(), torch.no_grad(), autocast:
             yield
         self.train()
 

@@ -13,6 +13,7 @@ from gmnn_scale.graph.block import Block
 from gmnn_scale.graph.transfer import send
 from gmnn_scale.hashing import derive_key
 from gmnn_scale.nn.rows import Rows
+from gmnn_scale.process import reusing_memory
 from gmnn_scale.sampling.neighbours import UNLIMITED, NeighbourSampler
 from gmnn_scale.sampling.prefetch import prefetched
 from gmnn_scale.sampling.seeds import Fold, SeedSchedule
@@ -125,4 +126,5 @@ class Epochs:
         return len(self.current())
 
     def __iter__(self) -> Iterator[Batch]:
-        yield from self.current()
+        with reusing_memory():  # for the steps that take them too, as in `fit`
+            yield from self.current()

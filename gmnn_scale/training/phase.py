@@ -72,6 +72,7 @@ class PhaseRun(pl.Callback):
         self._epoch_steps = phase.epoch_steps(loader.steps_per_pass)
         self._average = MovingAverage(module.network, module.config.averaging)
         self._statistics = [value for value in module.buffers() if value.is_floating_point()]
+        self._process = psutil.Process()
         self._losses: list[Tensor] = []
         self._best: Snapshot | None = None
         self._best_optimizer: dict[str, Any] = {}
@@ -187,7 +188,7 @@ class PhaseRun(pl.Callback):
             "valid": valid,
             "seconds": position.seconds,
             "seeds_per_second": position.seeds / position.seconds,
-            "memory_gb": psutil.Process().memory_info().rss / 1e9,
+            "memory_gb": self._process.memory_info().rss / 1e9,
         }
         if phase.fold is not None:
             record["fold"] = phase.fold
