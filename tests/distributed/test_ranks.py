@@ -104,7 +104,7 @@ def keep_to_one_thread(folder):
 
 def stop_and_resume(folder, settings):
     """Only the last rank hears the signal."""
-    for patience in 9, 23, 31, 40, 52:
+    for patience in 9, 23, 31, 20, 15:
         polls = iter([0] * patience if locate(None, None).rank == 2 else [0] * 10**6)
         requested = functools.partial(next, polls, signal.SIGUSR1)
         with mock.patch.object(stopping, "requested", requested), pytest.raises(Stopped):

@@ -1,9 +1,11 @@
 """The shipped scripts on a real Slurm cluster, if there is one of two nodes on this machine."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -39,9 +41,12 @@ def submit(tmp_path):
 def wait_for_end(job):
     def is_over():
         if "PENDING" in (states := slurm("squeue", "-h", "-j", job, "-o", "%T")):
-            # Slurm holds a requeued job for a while.
+            # Slurm holds a requeued job for a while. A start within the second of its end would
+            # find its credential revoked.
+            time.sleep(2)
             subprocess.run(["scontrol", "update", f"job={job}", "start=now"], capture_output=True)
-        return not states
+        record = slurm("scontrol", "show", "job", job)
+        return not states and not re.search("JobState=(PENDING|REQUEUE|COMPLETING)", record)
 
     wait_until(is_over, pause=0.3)
     return slurm("scontrol", "show", "job", job)
@@ -60,7 +65,7 @@ def test_two_nodes_requeue_and_end_as_if_never_stopped(
     wait_for_phase(tmp_path / "run", "m_step")
     slurm(*interruption, job)
     record, log = wait_for_end(job), (tmp_path / "log").read_text()
-    assert "JobState=COMPLETED" in record, log
+    assert "JobState=COMPLETED" in record, record + log
     assert "Restarts=1" in record
     assert f"Stopped by {cause}" in log
     assert "Resuming run at step" in log
