@@ -10,6 +10,7 @@ import os
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
@@ -179,6 +180,9 @@ def _stoppably(meet: Callable[[], None]) -> None:
 
 def _leave() -> None:
     if dist.is_initialized():
+        # gloo's threads need the GIL to free their last tensors, and torch 2.7 holds it while it
+        # waits for them to end. So they get it first.
+        time.sleep(0.2)
         dist.destroy_process_group()
 
 
@@ -199,6 +203,7 @@ def _tcp_store(address: str, port: int, placement: Placement) -> dist.Store:
         is_master=listener is not None,
         timeout=dist.default_pg_timeout,
         master_listen_fd=listener.detach() if listener else None,
+        use_libuv=torch.__version__ >= "2.13",  # in 2.7, that server cannot take our socket
     )
 
 
